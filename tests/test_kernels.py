@@ -148,3 +148,9 @@ def test_pooling_equals_the_mean_of_an_enlarged_map():
     for found, (x1, y1, x2, y2) in zip(pooled, tenths, strict=True):
         expected = enlarged[y1:y2, x1:x2].reshape(2, (y2 - y1) // 2, 2, (x2 - x1) // 2, 5).mean(axis=(1, 3))
         np.testing.assert_allclose(found, expected, atol=2e-4)
+
+
+def test_every_finite_float16_widens_exactly():
+    halves = np.arange(1 << 16, dtype=np.uint16).view(np.float16)
+    halves = halves[np.isfinite(halves)].reshape(2, 4, -1)[:, ::-1]
+    assert pooling.as_float32(halves).tobytes() == halves.astype(np.float32).tobytes()

@@ -6,11 +6,19 @@ from numpy import float32
 from rcnn_kernels.jit import kernel
 
 
+def as_float32(maps: np.ndarray) -> np.ndarray:
+    """Finite maps, C-ordered. NumPy widens float16 one number at a time, which took a third of fine-tuning."""
+    if maps.dtype != np.float16:
+        return np.ascontiguousarray(maps, float32)
+    return _widen(maps.ravel().view(np.uint16)).reshape(maps.shape)
+
+
 @kernel
 def integral_image(maps: np.ndarray) -> np.ndarray:
     """`(H + 1, W + 1, C)`: at each corner of a cell, the sum of all cells above and to the left."""
     height, width, channels = maps.shape
-    integral = np.zeros((height + 1, width + 1, channels), float32)
+    integral = np.empty((height + 1, width + 1, channels), float32)
+    integral[0] = integral[:, 0] = 0
     row_sum = np.empty(channels, float32)
     for y in range(height):
         row_sum[:] = 0
@@ -45,6 +53,16 @@ def pool_boxes(integral: np.ndarray, boxes: np.ndarray, grid: int, pooled: np.nd
                 for c in range(channels):
                     total = corners[i + 1, j + 1, c] - corners[i + 1, j, c] - corners[i, j + 1, c] + corners[i, j, c]
                     pooled[n, i, j, c] = scale * total
+
+
+@kernel
+def _widen(halves: np.ndarray) -> np.ndarray:
+    """Move each float16's bits to their float32 places, and multiply away the difference in the exponents' bias."""
+    singles = np.empty(len(halves), float32)
+    for i in range(len(halves)):
+        bits = np.uint32((halves[i] & 0x8000) << 16 | (halves[i] & 0x7FFF) << 13)
+        singles[i] = bits.view(float32) * float32(2.0 ** (127 - 15))
+    return singles
 
 
 @kernel

@@ -17,7 +17,7 @@ from rcnn_jax.networks.layers import Weights
 from rcnn_jax.networks.network import layer_of
 from rcnn_jax.regions.extractor import Extractor, Reader
 from rcnn_jax.storage import digest
-from rcnn_kernels.pooling import integral_image, pool_boxes
+from rcnn_kernels.pooling import as_float32, integral_image, pool_boxes
 
 IMAGE_SIDE = 640
 
@@ -72,7 +72,7 @@ class SharedExtractor(Extractor):
 
     def maps_reader(self, maps: np.ndarray, shape: tuple[int, ...]) -> Reader:
         """A reader for an image of `shape`, whose maps are known."""
-        integral, grid = integral_image(np.ascontiguousarray(maps, np.float32)), self.settings.grid
+        integral, grid = integral_image(as_float32(maps)), self.settings.grid
 
         def read(boxes: np.ndarray) -> np.ndarray:
             scaled = rescale(grow(boxes, self.settings.margin), shape, fitted_shape(shape, self.side))

@@ -100,8 +100,8 @@ class Ablation:
             training = self._train(group[0])
             recipe = training.detector.recipe
             settings = [recipe.updated(option.changes).detection for option in group]
-            test = self._maps(training.detector, Corpus.open(self.test, recipe, self.cache), settings)
-            held_out = self._maps(training.detector, training.held_out, settings) if study in _THRESHOLDS else None
+            test = mean_aps(training.detector, Corpus.open(self.test, recipe, self.cache), settings)
+            held_out = mean_aps(training.detector, training.held_out, settings) if study in _THRESHOLDS else None
             held_out_maps += held_out or []
             for index, option in enumerate(group):
                 rows.append(
@@ -129,15 +129,17 @@ class Ablation:
         recipe = PretrainRecipe(self.recipe.network, precision=self.recipe.precision, seed=self.recipe.seed, sgd=sgd)
         return pretrain(object_pictures(self.train), recipe, self.cache).network
 
-    def _maps(self, detector: Detector, corpus: Corpus, settings: list[DetectionSettings]) -> list[float]:
-        def compute() -> Arrays:
-            found = [
-                [decide(s, one).detections(detector.classes) for one in settings]
-                for s in corpus.scored(detector, "scoring")
-            ]
-            return {"maps": np.array([score_detections(corpus.dataset, some).map for some in zip(*found, strict=True)])}
 
-        labels = corpus.dataset.classes, [sample.difficult for sample in corpus.dataset]
-        return self.cache.fetch("scores", (detector.fingerprint, corpus.key, labels, settings), compute)[
-            "maps"
-        ].tolist()
+def mean_aps(detector: Detector, corpus: Corpus, settings: list[DetectionSettings]) -> list[float]:
+    """VOC07 mAP under each of the settings, from one pass over the corpus's cached proposals and maps."""
+
+    def compute() -> Arrays:
+        found = [
+            [decide(scored, one).detections(detector.classes) for one in settings]
+            for scored in corpus.scored(detector, "scoring")
+        ]
+        return {"maps": np.array([score_detections(corpus.dataset, some).map for some in zip(*found, strict=True)])}
+
+    labels = corpus.dataset.classes, [sample.difficult for sample in corpus.dataset]
+    key = detector.fingerprint, corpus.key, labels, settings
+    return corpus.cache.fetch("scores", key, compute)["maps"].tolist()
