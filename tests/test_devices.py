@@ -81,7 +81,8 @@ def test_the_networks_stages_lower_for_cuda_and_tpu(name, precision, monkeypatch
     shapes, outputs = trace_shapes(layers, architecture.input_shape)
     weights, crops = {n: array(*shape) for n, shape in shapes.items()}, array(6, *architecture.input_shape[1:])
     image = array(256, 512, 3, dtype="uint8")
-    assert_lowers(warp.warp, architecture, precision, image, array(6, 4), array(6, 4))
+    assert_lowers(warp.neighbourhoods, image)
+    assert_lowers(warp.warp, architecture, precision, warp.neighbourhoods.eval_shape(image), array(6, 4), array(6, 4))
     assert_lowers(shared.trunk_maps, architecture, precision, weights, image)
     heads = Linear(array(2, outputs[-2][1]), array(2)), Linear(array(8, outputs[-2][1]), array(8))
     assert_lowers(

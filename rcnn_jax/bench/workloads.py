@@ -71,12 +71,16 @@ def proposals_workload() -> Workload:
 
 def warp_workload(network: Network, batch: int) -> Workload:
     windows = warp.crop_windows(boxes(batch), image().shape, network.architecture.side, PAPER.regions)
-    arguments = network.architecture, network.precision, replicate(image()), *shard_rows(windows)
+    arguments = network.precision, replicate(image()), *shard_rows(windows)
+
+    @partial(jax.jit, static_argnums=0)
+    def crop(dtype: str, pixels: Any, *windows: Any) -> Any:
+        return warp.warp(network.architecture, dtype, warp.neighbourhoods(pixels), *windows)
 
     def error(crops: Any) -> float:
-        return _distance(crops, _on_cpu(warp.warp, network.architecture, "float32", image(), *windows))
+        return _distance(crops, _on_cpu(crop, "float32", image(), *windows))
 
-    return Workload(partial(warp.warp, *arguments), batch, "regions", None, error, partial(warp.warp.lower, *arguments))
+    return Workload(partial(crop, *arguments), batch, "regions", None, error, partial(crop.lower, *arguments))
 
 
 def forward_workload(network: Network, batch: int) -> Workload:

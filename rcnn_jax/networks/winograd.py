@@ -1,14 +1,15 @@
-"""Winograd's minimal filtering (Lavin & Gray, 2016): convolution with up to 4 times fewer products.
+"""Winograd's minimal filtering (Lavin & Gray, 2016): convolution with 4 to 6 times fewer products.
 
-The image is cut into overlapping 6x6 tiles. Tiles and filters are evaluated at the points 0, +-1, +-2 and
-infinity along each axis, multiplied there, and interpolated back: F(4x4, 3x3). Summed over
-channels, that is 36 matrix products, which XLA runs near the CPU's peak; the transforms are only additions.
-GPU libraries choose such algorithms for themselves, so this serves the CPU.
+The image is cut into overlapping tiles that each give 4x4 outputs. Tiles and filters are evaluated at some
+points along each axis, multiplied there, and interpolated back. 3x3 filters take 6x6 tiles, at 0, +-1, +-2 and
+infinity; 5x5 filters take 8x8 tiles, and +-1/2 too. Summed over channels, that is 36 or 64 matrix products, which
+XLA runs near the CPU's peak. GPU libraries choose such algorithms for themselves, so this serves the CPU.
 """
 
 import math
 from collections.abc import Sequence
-from functools import partial
+from functools import partial, reduce
+from operator import add, mul
 from typing import Any
 
 import jax
@@ -17,30 +18,40 @@ import numpy as np
 from jax import Array, lax
 from jax.lax import optimization_barrier
 
-TAPS, STEP, TILE = 3, 4, 6
-_G = np.array([[6, 0, 0], [-4, -4, -4], [-4, 4, -4], [1, 2, 4], [1, -2, 4], [0, 0, 24]], np.float32) / 24
+STEP = 4
+# By the length of a tile: the points that come in pairs of opposite sign.
+_PAIRS = {6: (1.0, 2.0), 8: (1.0, 2.0, 0.5)}
 
 Filters = list[list[Any]]
-"""For each group of channels, 36 matrices `(in, out)`."""
+"""For each group of channels, a matrix `(in, out)` for each point."""
+
+
+def tile_length(size: int, stride: int) -> int:
+    return STEP + math.ceil(size / stride) - 1
 
 
 def applies(filter_shape: tuple[int, ...], stride: int) -> bool:
     """Whether the filters fit a tile, and have enough channels to repay the transforms."""
     size, _, channels, _ = filter_shape
-    return math.ceil(size / stride) == TAPS and channels * stride**2 >= 48
+    return tile_length(size, stride) in _PAIRS and channels * stride**2 >= 48
 
 
 def saving(size: int, stride: int, dilation: int, output: Sequence[int]) -> float:
     """Direct convolution's multiplications over Winograd's, for an output of this height and width."""
-    return math.prod(n * size / (math.ceil(n / dilation / STEP) * dilation * TILE * stride) for n in output)
+    tile = tile_length(size, stride)
+    return math.prod(n * size / (math.ceil(n / dilation / STEP) * dilation * tile * stride) for n in output)
 
 
 def transform_filters(filters: np.ndarray, stride: int, groups: int) -> Filters:
     """G g G', for `(size, size, in, out)` filters. Done once, when the weights are loaded."""
-    extra = TAPS * stride - len(filters)
+    tile, taps = tile_length(len(filters), stride), math.ceil(len(filters) / stride)
+    finite = np.array([0, *(sign * point for point in _PAIRS[tile] for sign in (1, -1))])
+    lagrange = (finite[:, None] - finite + np.eye(len(finite))).prod(axis=1, keepdims=True)
+    g = np.vstack([np.vander(finite, taps, increasing=True) / lagrange, np.eye(taps)[-1]])
+    extra = taps * stride - len(filters)
     padded = np.pad(filters, [(0, extra), (0, extra), (0, 0), (0, 0)])
-    folded = padded.reshape(TAPS, stride, TAPS, stride, -1).swapaxes(1, 2).reshape(TAPS * TAPS, -1)
-    points = (np.kron(_G, _G) @ folded).reshape(TILE * TILE, -1, filters.shape[-1])
+    folded = padded.reshape(taps, stride, taps, stride, -1).swapaxes(1, 2).reshape(taps * taps, -1)
+    points = (np.kron(g, g).astype(np.float32) @ folded).reshape(tile * tile, -1, filters.shape[-1])
     return [list(group) for group in np.split(points, groups, axis=-1)]
 
 
@@ -49,7 +60,7 @@ def convolve(x: Array, filters: Filters, size: int, stride: int, pad: int, dilat
     """The same result as `lax.conv_general_dilated`, within rounding."""
     height, width = ((length + 2 * pad - (size - 1) * dilation - 1) // stride + 1 for length in x.shape[1:3])
     rows, columns = (math.ceil(length / dilation / STEP) for length in (height, width))
-    lengths = [(tiles * STEP + TAPS - 1) * dilation * stride for tiles in (rows, columns)]
+    lengths = [((tiles - 1) * STEP + tile_length(size, stride)) * dilation * stride for tiles in (rows, columns)]
     ends = [length - pad - have for length, have in zip(lengths, x.shape[1:3], strict=True)]
     x = lax.pad(x, np.zeros((), x.dtype), [(0, 0, 0), (pad, ends[0], 0), (pad, ends[1], 0), (0, 0, 0)])
     outputs = []
@@ -66,29 +77,39 @@ def _convolve_tiles(x: Array, matrices: Sequence[Any], rows: int, columns: int) 
         end = len(x), i + (rows - 1) * STEP + 1, j + (columns - 1) * STEP + 1, x.shape[3]
         return lax.slice(x, (0, i, j, 0), end, (1, STEP, STEP, 1))
 
-    # The barriers stop XLA from fusing each step into the next, which would compute it six times over.
+    tile = math.isqrt(len(matrices))
+    # The barriers stop XLA from fusing each step into the next, which would compute it many times over.
     x = optimization_barrier(x)
-    down = [_evaluate([pixel(i, j) for i in range(TILE)]) for j in range(TILE)]
+    down = optimization_barrier([_evaluate([pixel(i, j) for i in range(tile)]) for j in range(tile)])
     points = optimization_barrier([point for row in zip(*down, strict=True) for point in _evaluate(row)])
     products = optimization_barrier([v.reshape(-1, x.shape[3]) @ u for v, u in zip(points, matrices, strict=True)])
     grid = [product.reshape(len(x), rows, columns, -1) for product in products]
-    across = [jnp.stack(_interpolate(grid[TILE * i : TILE * (i + 1)]), axis=3) for i in range(TILE)]
+    across = [jnp.stack(_interpolate(grid[tile * i : tile * (i + 1)]), axis=3) for i in range(tile)]
     y = jnp.stack(_interpolate(optimization_barrier(across)), axis=2)
     return y.reshape(len(x), rows * STEP, columns * STEP, -1)
 
 
 def _evaluate(d: Sequence[Array]) -> list[Array]:
-    """B'd."""
-    even_1, odd_1 = d[4] - 4 * d[2], d[3] - 4 * d[1]
-    even_2, odd_2 = d[4] - d[2], 2 * (d[3] - d[1])
-    at_0, at_infinity = 4 * d[0] - 5 * d[2] + d[4], 4 * d[1] - 5 * d[3] + d[5]
-    return [at_0, even_1 + odd_1, even_1 - odd_1, even_2 + odd_2, even_2 - odd_2, at_infinity]
+    """B'd. A point's row is the polynomial that is 0 at every other point; opposite points share its two halves."""
+    pairs = _PAIRS[len(d)]
+    values = [_vanishing(pairs, d[::2])]
+    for point in pairs:
+        others = [other for other in pairs if other != point]
+        even, odd = _vanishing(others, d[2::2]), point * _vanishing(others, d[1:-1:2])
+        values += [even + odd, even - odd]
+    return [*values, _vanishing(pairs, d[1::2])]
+
+
+def _vanishing(pairs: Sequence[float], d: Sequence[Array]) -> Array:
+    """The sum of `d`, weighted by the coefficients of the polynomial in x^2 that is 0 at these pairs of points."""
+    return reduce(add, map(mul, np.poly(np.square(pairs))[::-1].tolist(), d))
 
 
 def _interpolate(m: Sequence[Array]) -> list[Array]:
-    """A'm."""
-    even_1, odd_1, even_2, odd_2 = m[1] + m[2], m[1] - m[2], m[3] + m[4], m[3] - m[4]
-    return [m[0] + even_1 + even_2, odd_1 + 2 * odd_2, even_1 + 4 * even_2, odd_1 + 8 * odd_2 + m[5]]
+    """A'm: output i sums each point's value times the point to the power i."""
+    halves = [(point, (m[2 * n + 1] + m[2 * n + 2], m[2 * n + 1] - m[2 * n + 2])) for n, point in enumerate(_PAIRS[len(m)])]
+    y = [reduce(add, (point**i * half[i % 2] for point, half in halves)) for i in range(STEP)]
+    return [m[0] + y[0], *y[1:-1], y[-1] + m[-1]]
 
 
 def _phases(x: Array, period: int) -> Array:

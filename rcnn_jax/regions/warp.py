@@ -1,6 +1,7 @@
 """R-CNN's way: warp each box to the network's input, and run every layer on it (appendix A)."""
 
 from functools import partial
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -35,7 +36,7 @@ class WarpExtractor(Extractor):
         working = shrink(image, self.settings.image_side or max(image.shape))
         # The image goes to the devices once, as bytes, on a canvas of one of a few sizes.
         margins = [(0, round_up(length, _CANVAS_STEP) - length) for length in working.shape[:2]]
-        canvas = replicate(np.pad(working, [*margins, (0, 0)]))
+        table = neighbourhoods(replicate(np.pad(working, [*margins, (0, 0)])))
         architecture = self.network.architecture
 
         def read(boxes: np.ndarray) -> Array | np.ndarray:
@@ -43,7 +44,7 @@ class WarpExtractor(Extractor):
             # Powers of two keep the number of compiled shapes small when training asks for a few boxes.
             count = round_up(1 << (len(boxes) - 1).bit_length(), jax.local_device_count())
             windows = crop_windows(np.resize(boxes, (count, 4)), working.shape, architecture.side, self.settings)
-            crops = warp(architecture, self.network.precision, canvas, *shard_rows(windows))
+            crops = warp(architecture, self.network.precision, table, *shard_rows(windows))
             return crops if count == len(boxes) else np.asarray(crops)[: len(boxes)]
 
         return read
@@ -61,24 +62,40 @@ def crop_windows(
     return windows, clip(grow(boxes, growth), shape) if settings.crop == "square-blank" else everything
 
 
-@partial(jax.jit, static_argnums=(0, 1))
-def warp(architecture: Architecture, dtype: str, image: Array, windows: Array, visible: Array) -> Array:
-    """Normalised `(N, side, side, 3)` crops: bilinear, with no antialiasing, and 0 outside what is visible."""
-    top, down, row_shows = _samples(windows[:, 1::2], visible[:, 1::2], architecture.side)
-    left, across, column_shows = _samples(windows[:, 0::2], visible[:, 0::2], architecture.side)
-    # With a pixel's three bytes in one word, one look-up fetches them all.
+@jax.jit
+def neighbourhoods(image: Array) -> Array:
+    """int32 `(H, W, 4)`: each pixel, and those to its right, below and on the diagonal, each packed in one word.
+
+    One look-up then fetches all that a bilinear sample needs.
+    """
     red, green, blue = jnp.moveaxis(jnp.pad(image, [(0, 1), (0, 1), (0, 0)]).astype(jnp.int32), -1, 0)
-    words, pitch = (red | green << 8 | blue << 16).ravel(), image.shape[1] + 1
+    words = red | green << 8 | blue << 16
+    return jnp.stack([words[:-1, :-1], words[:-1, 1:], words[1:, :-1], words[1:, 1:]], axis=-1)
 
-    def pixels(offset: int) -> Array:
-        found = words.at[top[:, :, None] * pitch + left[:, None, :] + offset].get(mode="promise_in_bounds")
-        return (found[..., None] >> jnp.array([0, 8, 16]) & 255).astype(jnp.float32)
 
-    down, across = down[:, :, None, None], across[:, None, :, None]
-    upper = pixels(0) * (1 - across) + pixels(1) * across
-    lower = pixels(pitch) * (1 - across) + pixels(pitch + 1) * across
-    crops = architecture.normalise(upper * (1 - down) + lower * down, dtype)
+@partial(jax.jit, static_argnums=(0, 1))
+def warp(architecture: Architecture, dtype: str, table: Array, windows: Array, visible: Array) -> Array:
+    """Normalised `(N, side, side, 3)` crops from an image's `neighbourhoods`.
+
+    They are bilinear, with no antialiasing, and 0 outside what is visible.
+    """
+    top, down, row_shows = _unfused(_samples(windows[:, 1::2], visible[:, 1::2], architecture.side))
+    left, across, column_shows = _unfused(_samples(windows[:, 0::2], visible[:, 0::2], architecture.side))
+    places = top[:, :, None] * table.shape[1] + left[:, None, :]
+    words = _unfused(table.reshape(-1, 4).at[places].get(mode="promise_in_bounds"))
+    down, across = down[:, :, None], across[:, None, :]
+
+    def channel(shift: int) -> Array:
+        here, right, below, diagonal = ((words[..., n] >> shift & 255).astype(jnp.float32) for n in range(4))
+        return (here * (1 - across) + right * across) * (1 - down) + (below * (1 - across) + diagonal * across) * down
+
+    crops = architecture.normalise(jnp.stack([channel(0), channel(8), channel(16)], axis=-1), dtype)
     return jnp.where(row_shows[:, :, None, None] & column_shows[:, None, :, None], crops, 0)
+
+
+def _unfused(arrays: Any) -> Any:
+    """On a CPU, a look-up fused into the arithmetic is repeated for each channel, and keeps it from being vectorised."""
+    return jax.lax.optimization_barrier(arrays) if on_cpu() else arrays
 
 
 def _samples(spans: Array, visible: Array, side: int) -> tuple[Array, Array, Array]:
