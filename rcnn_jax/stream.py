@@ -1,12 +1,13 @@
-"""The one parallel map over images: bounded, ordered, on any `concurrent.futures` executor."""
+"""Parallel work: a bounded, ordered map over images, and fork-join for the steps within one."""
 
 import os
 import sys
+import threading
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sized
+from collections.abc import Callable, Iterable, Iterator, Sequence, Sized
 from concurrent.futures import Executor, Future, ThreadPoolExecutor
-from contextlib import nullcontext
-from typing import TypeVar
+from contextlib import contextmanager, nullcontext
+from typing import Any, TypeVar
 
 from tqdm import tqdm
 
@@ -14,6 +15,7 @@ from rcnn_jax.errors import InputError
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
+Fork = Callable[[Callable[[Any], Any], Sequence[Any]], list[Any]]
 
 
 def core_count() -> int:
@@ -33,18 +35,41 @@ def parallel_map(
     Threads serve by default, as the kernels, Pillow and JAX all release the GIL. With an `executor`,
     `workers` says how many it has. A `label` shows a progress bar.
     """
-    if workers is not None and workers < 1:
-        raise InputError(f"the number of threads must be at least 1; got {workers}")
-    workers = workers or core_count()
+    workers = _thread_count(workers)
     serial = workers == 1 and executor is None
     results = map(function, items) if serial else _in_order(function, items, workers, executor)
     return progress(results, label, len(items) if isinstance(items, Sized) else None) if label else results
+
+
+@contextmanager
+def fork_join(threads: int | None) -> Iterator[Fork]:
+    """A map for short steps that may call it again. Idle threads take over steps; the caller does the rest."""
+    if _thread_count(threads) == 1:
+        yield lambda function, items: list(map(function, items))
+        return
+    in_pool = threading.local()
+
+    def fork(function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
+        if not vars(in_pool):
+            return list(pool.map(function, items))
+        offered = [None, *(pool.submit(function, item) for item in items[1:])]
+        own = {n: function(items[n]) for n, offer in enumerate(offered) if offer is None or offer.cancel()}
+        return [offer.result() if offer and n not in own else own[n] for n, offer in enumerate(offered)]
+
+    with ThreadPoolExecutor(_thread_count(threads), initializer=lambda: vars(in_pool).update(yes=True)) as pool:
+        yield fork
 
 
 def progress(items: Iterable[Item], label: str, total: int | None = None) -> Iterator[Item]:
     """Show a bar on standard error, once the work has taken a while. A log file gets few updates."""
     interval = 0.3 if sys.stderr.isatty() else 10
     return iter(tqdm(items, label, total, mininterval=interval, delay=interval, dynamic_ncols=True))
+
+
+def _thread_count(asked: int | None) -> int:
+    if asked is not None and asked < 1:
+        raise InputError(f"the number of threads must be at least 1; got {asked}")
+    return asked or core_count()
 
 
 def _in_order(

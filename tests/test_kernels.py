@@ -154,3 +154,14 @@ def test_every_finite_float16_widens_exactly():
     halves = np.arange(1 << 16, dtype=np.uint16).view(np.float16)
     halves = halves[np.isfinite(halves)].reshape(2, 4, -1)[:, ::-1]
     assert pooling.as_float32(halves).tobytes() == halves.astype(np.float32).tobytes()
+
+
+@pytest.mark.parametrize("threshold", [0, 0.1, 0.5, 0.9, 1])
+def test_each_box_is_suppressed_by_the_first_kept_box_that_overlaps_it(threshold):
+    generator = np.random.default_rng(0)
+    corners = generator.integers(0, [300, 3], (600, 2))
+    boxes = np.float32(np.hstack([corners, corners + generator.integers([0, 19], [120, 21], (600, 2))]))
+    overlaps, expected = overlap.iou(boxes, boxes) > threshold, []
+    for box in range(len(boxes)):
+        expected.append(next((kept for kept in sorted(set(expected)) if overlaps[kept, box]), box))
+    assert overlap.suppressors(boxes, threshold).tolist() == expected

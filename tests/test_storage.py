@@ -9,7 +9,9 @@ import pytest
 from rcnn_jax import Cache, InputError
 from rcnn_jax.storage import atomic_write, digest, safe_name, write_text
 from rcnn_jax.storage import cache as cache_module
-from rcnn_jax.stream import parallel_map
+from rcnn_jax.stream import fork_join, parallel_map
+import threading
+from itertools import chain, product
 
 
 def test_a_transposed_array_survives(tmp_path):
@@ -108,3 +110,18 @@ def test_the_parallel_map_is_ordered_and_reads_only_a_little_ahead():
 
     assert list(islice(parallel_map(square, source, workers=3), 5)) == [0, 1, 4, 9, 16]
     assert next(source) <= 5 + 6
+
+
+@pytest.mark.parametrize("threads", [1, 2, 5])
+def test_nested_forks_keep_their_order_and_their_number_of_threads(threads):
+    used = set()
+
+    def leaves(path):
+        used.add(threading.get_ident())
+        return [path] if len(path) == 4 else list(chain(*fork(leaves, [path + digit for digit in "012"])))
+
+    with fork_join(threads) as fork:
+        assert list(chain(*fork(leaves, "012"))) == list(map("".join, product("012", repeat=4)))
+        with pytest.raises(ZeroDivisionError):
+            fork(lambda some: fork(lambda n: 1 / n, some), [[1, 2], [3, 0]])
+    assert len(used) <= threads

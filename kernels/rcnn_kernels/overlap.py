@@ -27,26 +27,39 @@ def coverage(boxes: np.ndarray, areas: np.ndarray) -> np.ndarray:
     return result
 
 
-@kernel
 def suppressors(boxes: np.ndarray, threshold: float) -> np.ndarray:
-    """Greedy NMS over boxes sorted best first: for each, the kept box that removed it, or itself if kept."""
-    result = np.full(len(boxes), -1)
-    # With one array a coordinate and no branch, the inner loop runs in vector registers.
-    x1, y1, x2, y2 = boxes[:, 0].copy(), boxes[:, 1].copy(), boxes[:, 2].copy(), boxes[:, 3].copy()
-    for best in range(len(boxes)):
-        if result[best] < 0:
-            result[best] = best
-            kept = _box(boxes, best)
-            for other in range(np.uint64(best + 1), np.uint64(len(boxes))):
-                overlaps = _pair_iou(kept, (x1[other], y1[other], x2[other], y2[other])) > threshold
-                result[other] = best if overlaps & (result[other] < 0) else result[other]
-    return result
+    """Greedy NMS over boxes sorted best first: for each, the kept box that removed it, or itself if kept.
+
+    An IoU above t needs left edges closer than width x (1 - t) / t. So, with the boxes laid out from left to
+    right, each kept box looks at a short stretch of them, and a large image's boxes cost far less than all pairs.
+    """
+    by_left = np.argsort(boxes[:, 0])
+    place = np.empty_like(by_left)
+    place[by_left] = np.arange(len(boxes))
+    return _suppress(np.ascontiguousarray(boxes[by_left].T), place, threshold)[place]
 
 
 def nms(boxes: np.ndarray, scores: np.ndarray, threshold: float) -> np.ndarray:
     """Indices, best first, of the boxes that overlap no better kept box by more than `threshold`."""
     order = np.argsort(-scores, kind="stable")
     return order[suppressors(boxes[order], threshold) == np.arange(len(order))]
+
+
+@kernel
+def _suppress(corners: np.ndarray, place: np.ndarray, threshold: float) -> np.ndarray:
+    result = np.full(len(place), -1)
+    # With one array a coordinate and no branch, the inner loop runs in vector registers.
+    x1, y1, x2, y2 = corners[0], corners[1], corners[2], corners[3]
+    for best, at in enumerate(place):
+        if result[at] < 0:
+            result[at] = best
+            kept = x1[at], y1[at], x2[at], y2[at]
+            reach = (x2[at] - x1[at]) * (1.001 - threshold) / max(threshold, 1e-30)
+            first, end = np.searchsorted(x1, x1[at] - reach), np.searchsorted(x1, x1[at] + reach, "right")
+            for other in range(np.uint64(first), np.uint64(end)):
+                overlaps = _pair_iou(kept, (x1[other], y1[other], x2[other], y2[other])) > threshold
+                result[other] = best if overlaps & (result[other] < 0) else result[other]
+    return result
 
 
 @kernel

@@ -1,8 +1,10 @@
 """From an image to its segments, and from segments to merge trees."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
-from functools import cache
+from functools import partial
+from itertools import chain
+from operator import attrgetter
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -10,7 +12,7 @@ from numpy.typing import ArrayLike
 from rcnn_jax.errors import InputError
 from rcnn_jax.images import as_image
 from rcnn_jax.proposals.presets import PresetLike, Strategy, as_preset
-from rcnn_jax.stream import parallel_map
+from rcnn_jax.stream import Fork, fork_join
 from rcnn_kernels import colour, filters, grouping, histograms, segmentation
 
 SIGMA = 0.8
@@ -66,37 +68,38 @@ def segment(image: ArrayLike, k: float = 100, sigma: float = SIGMA, min_size: in
     if not (k >= 0 and sigma >= 0 and min_size >= 0):
         raise InputError("k, sigma and min_size must not be negative")
     planes = colour.rgb(as_image(image))
-    edges = segmentation.sorted_edges(filters.blur(planes, sigma))
-    return segmentation.segment_graph(edges, planes.shape[1:], float(k), int(min_size))
+    return segmentation.segment_graph(_edges(planes, sigma), planes.shape[1:], float(k), int(min_size))
 
 
 def hierarchies(image: ArrayLike, preset: PresetLike = "fast", threads: int | None = None) -> list[Hierarchy]:
     """One hierarchy for each strategy, in their order, at the image's own size."""
     pixels, strategies = as_image(image), as_preset(preset).strategies
-    spaces = dict.fromkeys(strategy.space for strategy in strategies)
-    by_space = [[strategy for strategy in strategies if strategy.space == space] for space in spaces]
-    grown = parallel_map(lambda same_space: _grow(pixels, same_space), by_space, threads)
-    by_strategy = {hierarchy.strategy: hierarchy for trees in grown for hierarchy in trees}
+    with fork_join(threads) as fork:
+        grown = fork(partial(_grow_in_space, fork, pixels), _alike(strategies, attrgetter("space")))
+    by_strategy = {hierarchy.strategy: hierarchy for hierarchy in chain(*grown)}
     return [by_strategy[strategy] for strategy in strategies]
 
 
-def _grow(image: np.ndarray, strategies: Sequence[Strategy]) -> list[Hierarchy]:
+def _grow_in_space(fork: Fork, image: np.ndarray, strategies: Sequence[Strategy]) -> list[Hierarchy]:
     """Strategies of one colour space share its edges and bins; those of one k share their segments too."""
     planes = _planes(image, strategies[0].space)
-    edges = segmentation.sorted_edges(filters.blur(planes, SIGMA))
-    bins = histograms.pixel_bins(planes)
+    edges, bins = fork(lambda prepare: prepare(planes), [partial(_edges, sigma=SIGMA), histograms.pixel_bins])
 
-    @cache
-    def segments_at(k: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        labels = segmentation.segment_graph(edges, planes.shape[1:], float(k), int(k))
-        return labels, *grouping.survey(labels, *histograms.histograms(bins, labels))
+    def grow_at_k(same_k: Sequence[Strategy]) -> list[Hierarchy]:
+        labels = segmentation.segment_graph(edges, planes.shape[1:], float(same_k[0].k), int(same_k[0].k))
+        segments, pairs = grouping.survey(labels, *histograms.histograms(bins, labels))
+        trees = fork(lambda one: grouping.group(segments, pairs, one.switches, one.extra_term), same_k)
+        return [Hierarchy(one, labels, segments, *tree) for one, tree in zip(same_k, trees, strict=True)]
 
-    trees = []
-    for strategy in strategies:
-        labels, segments, pairs = segments_at(strategy.k)
-        tree = grouping.group(segments, pairs, strategy.switches, strategy.extra_term)
-        trees.append(Hierarchy(strategy, labels, segments, *tree))
-    return trees
+    return list(chain(*fork(grow_at_k, _alike(strategies, attrgetter("k")))))
+
+
+def _alike(strategies: Sequence[Strategy], feature: Callable[[Strategy], Hashable]) -> list[list[Strategy]]:
+    return [[one for one in strategies if feature(one) == value] for value in dict.fromkeys(map(feature, strategies))]
+
+
+def _edges(planes: np.ndarray, sigma: float) -> np.ndarray:
+    return segmentation.sorted_edges(filters.blur(planes, sigma))
 
 
 def _planes(image: np.ndarray, space: str | colour.ColourSpace) -> np.ndarray:

@@ -74,5 +74,5 @@ def rank(trees: Sequence[Hierarchy], seed: int) -> Proposals:
         origins.append(np.stack([np.full_like(regions, index), regions], axis=1))
         positions.append(np.minimum(len(tree.boxes) - regions, len(tree.segments)))
     position = np.concatenate(positions)
-    order = np.argsort(position * np.random.default_rng(seed).random(len(position)), kind="stable")
+    order = np.argsort(position * np.random.default_rng(seed).random(len(position)))
     return Proposals(np.concatenate(boxes)[order], np.concatenate(origins)[order])
