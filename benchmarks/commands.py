@@ -13,6 +13,7 @@ from harness import duration, publish
 from PIL import Image
 
 import rcnn_jax as rcnn
+from rcnn_jax.datasets.shapes import write_pictures
 
 # A child inherits its parent's peak memory, so a small process of its own starts and measures each command.
 MEASURE = """
@@ -54,31 +55,77 @@ def single_images(voc, folder):
     yield run(f"`explain`, a photograph ({(folder / 'page.html').stat().st_size / 1e6:.1f} MB page)", folder, *explain)
 
 
-def many_images(voc, folder):
+def first_images(voc, folder, count):
+    """The flags for that many of `train`."""
     ids = [str(sample.id) for sample in rcnn.load_dataset(voc, "train")]
-    for count in (len(ids) // 10, len(ids)):
-        (folder / f"{count}.txt").write_text("\n".join(ids[:count]))
+    (folder / f"{count}.txt").write_text("\n".join(ids[:count]))
+    return voc, "--split", f"{count}.txt"
+
+
+def many_images(voc, folder):
     jobs = {
         "train": ["--out", "model"],
         "propose": ["--out", "all.npz"],
         "detect": ["--model", "model", "--out", "found"],
     }
     for command, flags in jobs.items():
-        for count in (len(ids) // 10, len(ids)):
-            yield run(f"`{command}`, {count:,} images", folder, command, voc, "--split", f"{count}.txt", *flags)
+        for count in (250, 2500):
+            yield run(f"`{command}`, {count:,} images", folder, command, *first_images(voc, folder, count), *flags)
+
+
+def other_commands(voc, folder):
+    """Each runs once unmeasured, to compile."""
+
+    def check(count):
+        return "check", *first_images(voc, folder, count), "--sheet", "sheet.jpg"
+
+    def evaluate(count):
+        return "evaluate", *first_images(voc, folder, count)
+
+    def report(count):
+        return *evaluate(count), "--report", "report.html"
+
+    def units(count):
+        return "units", *first_images(voc, folder, count), "--top", 16, "--out", "units.html"
+
+    def ablate(count):
+        return (
+            "ablate",
+            voc,
+            "--test-split",
+            first_images(voc, folder, count)[-1],
+            "--studies",
+            "proposals",
+            "--out",
+            ".",
+        )
+
+    def pretrain(count):
+        write_pictures(folder / f"pictures-{count}", count)
+        flags = "--network", "alexnet-narrow", "--sgd.steps", count // 30, "--out", "base"
+        return "pretrain", f"pictures-{count}", *flags
+
+    for name, arguments, small in (
+        ("`check --sheet`", check, 250),
+        ("`evaluate`", evaluate, 15),
+        ("`evaluate --report`", report, 15),
+        ("`units --top 16`", units, 10),
+        ("`ablate --studies proposals`", ablate, 10),
+        ("`pretrain`, narrow AlexNet, 5 epochs", pretrain, 600),
+    ):
+        run("", folder, *arguments(small))
+        for count in (small, 10 * small):
+            yield run(f"{name}, {count:,} images", folder, *arguments(count))
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("voc", type=lambda text: Path(text).resolve(), help="the VOC2007 folder")
-    parser.add_argument(
-        "--many", action="store_true", help="a tenth of `train` and all of it, in place of single images"
-    )
+    tables = {one.__name__: one for one in (single_images, many_images, other_commands)}
+    parser.add_argument("--table", choices=tables, default="single_images")
     parser.add_argument("--folder", type=Path, help="work here, and keep the outputs")
     parser.add_argument("--write", metavar="PAGE", help="put the table into this Markdown page")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
-        measure = many_images if options.many else single_images
-        publish(
-            list(measure(options.voc, (options.folder or Path(scratch)).resolve())), measure.__name__, options.write
-        )
+        rows = list(tables[options.table](options.voc, (options.folder or Path(scratch)).resolve()))
+    publish(rows, options.table, options.write)

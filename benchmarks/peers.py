@@ -89,7 +89,7 @@ def threads(dataset):
             )
         )
 
-    seconds, _ = race({"ours": partial(folder, cores), "our 1 thread": partial(folder, 1)}, [part.samples] * 2)
+    seconds, _ = race({"ours": partial(folder, cores), "our 1 thread": partial(folder, 1)}, [part.samples] * 5)
     yield row(f"{len(part)} files, {cores} threads", "our 1 thread", seconds)
 
 

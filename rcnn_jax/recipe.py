@@ -57,10 +57,17 @@ class ProposalSettings(Settings):
     """Larger images are shrunk to this longer side for the search. None: to suit the training boxes."""
     min_side: float | None = None
     """Drop narrower boxes, in pixels at that size. None: to suit the training boxes."""
+    k_scale: float | None = None
+    """The factor on every strategy's k; smaller objects need finer segments. None: to suit the training boxes."""
 
     def __post_init__(self) -> None:
         self._require(1, math.inf, "top")
+        self._require(0.1, 10, "k_scale")
         self._require(1, MAX_WORKING_SIDE, "side", "min_side")
+
+    @property
+    def working_side(self) -> int:
+        return self.side or WORKING_SIDE
 
 
 @dataclass(frozen=True)
@@ -116,6 +123,9 @@ class SamplingSettings(Settings):
     jitter: int = 4
     """Randomly shifted copies of each object's box, to add to the proposals."""
     mirror: bool = True
+    """Whether to learn from mirrored images too."""
+    respect_handedness: bool = True
+    """Whether to leave unmirrored those with a class that always faces one way, such as a letter or an arrow."""
 
     def __post_init__(self) -> None:
         self._require(0, 1, "foreground_iou", "foreground_share")
@@ -184,7 +194,7 @@ class RegressionSettings(Settings):
     enabled: bool = True
     layer: str = "pool5"
     ridge: float | None = None
-    """Lambda. None: to suit the amount of data."""
+    """Lambda. None: 300."""
     min_iou: float = 0.6
     """Learn from proposals that overlap an object by more than this."""
     max_pairs: int | None = 4096
@@ -206,7 +216,7 @@ class DetectionSettings(Settings):
     voting_iou: float | None = 0.5
     """Move each kept box to the weighted mean of those that overlap it this much. None: leave it."""
     threshold: float | None = None
-    """The least score shown by default. None: the best F0.5 score on held-out training images."""
+    """The least score shown by default. None: chosen by F0.5 on held-out training images."""
 
     def __post_init__(self) -> None:
         self._require(1, math.inf, "per_class")
@@ -268,10 +278,10 @@ QUICK = Recipe()
 PAPER = Recipe(
     network="vgg16",
     storage="float32",
-    proposals=ProposalSettings(preset="fast", side=WORKING_SIDE, min_side=20),
+    proposals=ProposalSettings(preset="fast", side=WORKING_SIDE, min_side=20, k_scale=1),
     regions=RegionSettings(method="warp", image_side=1024),
     head=HeadSettings(width=None),
-    sampling=SamplingSettings(near_share=0, per_image=None, jitter=0),
+    sampling=SamplingSettings(near_share=0, per_image=None, jitter=0, respect_handedness=False),
     finetune=SgdSettings(
         steps=70_000,
         batch=128,

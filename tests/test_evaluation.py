@@ -5,7 +5,7 @@ import pytest
 from helpers import detections_of, rcnn, rcnn_json, sample_of
 
 from rcnn_jax import Dataset, InputError
-from rcnn_jax.evaluation.precision import area_ap, best_threshold, curves, eleven_point_ap
+from rcnn_jax.evaluation.precision import area_ap, best_threshold, curves, eleven_point_ap, tempered_threshold
 from rcnn_jax.evaluation.recall import proposal_quality
 from rcnn_jax.evaluation.report import score_detections
 
@@ -89,6 +89,13 @@ def test_the_best_threshold_parts_true_from_false():
     assert best_threshold(curves(Dataset(("thing",), (sample_of(TEN_BOXES[:2]),)), [found]).values()) == pytest.approx(
         0.4
     )
+
+
+@pytest.mark.parametrize(("images", "expected"), [(1, 0.9), (10, 0.7), (90, 0.46)])
+def test_few_objects_move_the_threshold_little_from_its_prior(images, expected):
+    found = detections_of([*TEN_BOXES[:2], [0, 90, 9, 99]], [0.9, 0.6, 0.2])
+    by_class = curves(Dataset(("thing",), (sample_of(TEN_BOXES[:2]),) * images), [found] * images)
+    assert tempered_threshold(list(by_class.values()), prior=1) == pytest.approx(expected, abs=0.05)
 
 
 def test_mabo_averages_classes_not_objects():

@@ -67,7 +67,13 @@ def test_features_of_any_number_of_boxes_equal_the_plain_forward_pass(narrow, co
 
 @pytest.mark.parametrize(
     "options",
-    [{}, {"dilation": 2, "pad": 2}, {"groups": 2}, {"size": 11, "stride": 4, "pad": 0}, {"size": 5, "pad": 2, "groups": 2}],
+    [
+        {},
+        {"dilation": 2, "pad": 2},
+        {"groups": 2},
+        {"size": 11, "stride": 4, "pad": 0},
+        {"size": 5, "pad": 2, "groups": 2},
+    ],
 )
 def test_winograd_equals_direct_convolution(options):
     conv, generator = Conv("c", 6, relu=False, **options), np.random.default_rng(0)

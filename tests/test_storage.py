@@ -1,7 +1,7 @@
 import shutil
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from itertools import count, islice
+from itertools import chain, count, islice, product
 
 import numpy as np
 import pytest
@@ -10,8 +10,6 @@ from rcnn_jax import Cache, InputError
 from rcnn_jax.storage import atomic_write, digest, safe_name, write_text
 from rcnn_jax.storage import cache as cache_module
 from rcnn_jax.stream import fork_join, parallel_map
-import threading
-from itertools import chain, product
 
 
 def test_a_transposed_array_survives(tmp_path):

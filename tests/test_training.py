@@ -4,6 +4,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from helpers import TINY, blobs, sample_of, save_image
+from PIL import Image
 
 import rcnn_jax as rcnn
 from rcnn_jax.datasets.class_folders import load_class_folders
@@ -40,7 +41,7 @@ def test_the_whole_paper_learns_the_shapes(tmp_path):
 
 def test_the_papers_batches_hold_32_foreground_and_96_background_regions(dataset):
     extractor = make_extractor(rcnn.load_network("alexnet-narrow", None), TINY.regions)
-    sampler = RegionSampler(Corpus.open(dataset, TINY, rcnn.Cache()), extractor, PAPER.sampling, seed=0)
+    sampler = RegionSampler(Corpus.open(dataset, TINY, rcnn.Cache()), extractor, PAPER.sampling, 0, True)
     inputs, labels = sampler.block(3)
     assert (inputs.shape, (labels > 0).sum(), (labels[:24] > 0).sum()) == ((128, 48, 48, 3), 32, 6)
     np.testing.assert_equal(sampler.block(3), (inputs, labels))
@@ -138,7 +139,33 @@ def test_the_fitted_search_finds_dozens_of_objects_under_20_pixels():
     assert np.median(placed[:, 2:] - placed[:, :2]) < 20
     image = resize(mosaic(images, 4, gap=0), (256, 256))
     fitted, papers = (search(image, fitted_to(crowded, recipe).proposals, 0) for recipe in (rcnn.QUICK, PAPER))
-    assert proposal_quality(crowded, [fitted]).recall() > 0.75 > proposal_quality(crowded, [papers]).recall()
+    assert proposal_quality(crowded, [fitted]).recall() > 0.9 > 0.75 > proposal_quality(crowded, [papers]).recall()
+
+
+@pytest.mark.parametrize("method", ["shared", "warp"])
+def test_only_images_without_a_class_that_faces_one_way_are_mirrored(tmp_path, method, monkeypatch):
+    """Both classes are the same wedge. Class 0 always points right, and class 1 either way."""
+    wedge, samples = np.tri(40, dtype=np.uint8)[..., None] * 255, []
+    for index in range(24):
+        image, path = blobs(index, 64, 64), tmp_path / f"{index}.png"
+        image[12:52, 12:52] = wedge[:, ::-1] if index % 4 == 3 else wedge
+        Image.fromarray(image).save(path)
+        samples.append(replace(sample_of([[12, 12, 52, 52]], [index % 2]), path=path, shape=(64, 64)))
+    changes = {"regions": {"method": method, "image_side": 64}, "head.width": 8, "sampling.respect_handedness": True}
+    recipe = TINY.updated(changes | {"detection.threshold": 0.0, "regression.enabled": False, "svm.enabled": False})
+    block, reader, mirrored = RegionSampler.block, Corpus.reader, set()
+
+    def spying_reader(corpus, extractor, index, flip=False):
+        mirrored.update([index] * flip)
+        return reader(corpus, extractor, index, flip)
+
+    def spying_block(sampler, index):
+        monkeypatch.setattr(Corpus, "reader", spying_reader)
+        return block(sampler, index)
+
+    monkeypatch.setattr(RegionSampler, "block", spying_block)
+    rcnn.train(rcnn.Dataset(("one way", "both ways"), tuple(samples)), recipe)
+    assert mirrored == set(range(1, 24, 2))
 
 
 def test_a_pretrained_trunk_moves_gently_under_a_new_head(dataset):

@@ -41,14 +41,14 @@ def random_network(name: str, precision: Precision) -> Network:
     return load_network(name, None, precision)
 
 
-def random_detector(network: Network, recipe: Recipe) -> Detector:
-    network = untrained_network(network, replace(recipe, precision=network.precision), CLASSES)
+def random_detector(network: Network, recipe: Recipe, classes: int = CLASSES) -> Detector:
+    network = untrained_network(network, replace(recipe, precision=network.precision), classes)
     generator = np.random.default_rng(0)
-    shapes = (CLASSES, len(network.weights["fc7.bias"])), (4 * CLASSES, network.weights["fc6.weight"].shape[1])
+    shapes = (classes, len(network.weights["fc7.bias"])), (4 * classes, network.weights["fc6.weight"].shape[1])
     svms, regressors = (
         Linear(generator.standard_normal(shape, np.float32) * 1e-4, np.zeros(shape[0], np.float32)) for shape in shapes
     )
-    return Detector(tuple(map(str, range(CLASSES))), recipe, network, svms, regressors)
+    return Detector(tuple(map(str, range(classes))), recipe, network, svms, regressors)
 
 
 def svm_problem(rows: int, width: int = 4096) -> tuple[np.ndarray, np.ndarray]:

@@ -81,8 +81,10 @@ class Detector:
         return decide(scored, self.recipe.detection).detections(self.classes, least)
 
     @property
-    def threshold(self) -> float | None:
-        return self.recipe.detection.threshold
+    def threshold(self) -> float:
+        """The least score shown by default: the recipe's, or else the classifier's own boundary."""
+        chosen = self.recipe.detection.threshold
+        return chosen if chosen is not None else 0.0 if self.svms else 0.5
 
     @cached_property
     def extractor(self) -> Extractor:

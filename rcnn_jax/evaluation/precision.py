@@ -1,6 +1,6 @@
 """Precision-recall curves and PASCAL VOC's average precision."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -8,6 +8,8 @@ import numpy as np
 from rcnn_jax.datasets import Dataset
 from rcnn_jax.detections import Detections
 from rcnn_jax.evaluation.matching import Outcome, match
+
+_PRIOR_OBJECTS = 20
 
 
 class Curve(NamedTuple):
@@ -73,3 +75,9 @@ def best_threshold(by_class: Iterable[Curve]) -> float | None:
     best = np.argmax(np.cumsum(curve.hits) / (np.arange(1, len(curve.hits) + 1) + curve.objects / 4))
     # Midway to the next score, which leaves the most room on both sides.
     return float(curve.scores[best : best + 2].mean())
+
+
+def tempered_threshold(by_class: Sequence[Curve], prior: float) -> float:
+    """Between `best_threshold` and the prior, which counts as 20 objects: a few objects' best is mostly chance."""
+    best, objects = best_threshold(by_class), sum(curve.objects for curve in by_class)
+    return prior if best is None else (objects * best + _PRIOR_OBJECTS * prior) / (objects + _PRIOR_OBJECTS)

@@ -16,8 +16,8 @@ from rcnn_jax.explain.pages import write_page
 from rcnn_jax.explain.trace import Trace, trace
 from rcnn_jax.images import fitted_shape, load_image, resize, shrink
 from rcnn_jax.pictures import GREEN, RED, WHITE, captions_of, class_colour, mean_colours, save_picture, strip, thumbnail
-from rcnn_jax.proposals import PRESETS, Hierarchy, hierarchies
-from rcnn_jax.recipe import WORKING_SIDE
+from rcnn_jax.proposals import Hierarchy, hierarchies
+from rcnn_jax.proposals.presets import preset_of
 from rcnn_jax.regions import regions_as_seen
 from rcnn_jax.storage import check_replaceable, file_digest
 from rcnn_kernels.overlap import iou
@@ -38,8 +38,8 @@ def explain(
     image = load_image(image_path)
     sample = None if dataset is None else _sample_of(image_path, dataset)
     traced = trace(detector, image)
-    working = shrink(image, detector.recipe.proposals.side or WORKING_SIDE)
-    (tree,) = hierarchies(working, PRESETS[detector.recipe.proposals.preset].strategies[:1])
+    working = shrink(image, detector.recipe.proposals.working_side)
+    (tree,) = hierarchies(working, preset_of(detector.recipe.proposals).strategies[:1])
     found, boxes = traced.detections, traced.scored.boxes
     write_page(
         page,
@@ -102,7 +102,7 @@ def _regions(image: np.ndarray, traced: Trace, detector: Detector) -> list[dict[
 def _moves(image: np.ndarray, traced: Trace, detector: Detector) -> dict[str, Any]:
     """Of the regions above the threshold; or, if there is none, of the best one."""
     decisions = traced.decisions
-    confident = decisions.scores >= min(detector.threshold or 0, decisions.scores.max())
+    confident = decisions.scores >= min(detector.threshold, decisions.scores.max())
     kept, removed = confident & decisions.kept, confident & ~decisions.kept
     colours = [class_colour(label) for label in np.nonzero(kept)[0].tolist()]
     after, before = decisions.regressed[kept], traced.scored.boxes[decisions.regions[kept]]
@@ -123,7 +123,7 @@ def _truth(
     image: np.ndarray, sample: Sample, classes: tuple[str, ...], traced: Trace, detector: Detector
 ) -> dict[str, Any]:
     boxes = traced.scored.boxes
-    outcomes = fates(sample, classes, boxes, traced.decisions, traced.detections, detector.threshold or 0)
+    outcomes = fates(sample, classes, boxes, traced.decisions, traced.detections, detector.threshold)
     names = [f"{number} {classes[label]}" for number, label in enumerate(sample.labels, start=1)]
     overlaps = iou(sample.boxes, boxes).max(axis=1, initial=0)
     return {

@@ -74,7 +74,7 @@ def write_report(
         scored = detector.score(load_image(sample.path), given, threads=1)
         decisions = decide(scored, detector.recipe.detection)
         shown = decisions.detections(detector.classes, detector.threshold)
-        fates = diagnosis.fates(sample, dataset.classes, scored.boxes, decisions, shown, detector.threshold or 0)
+        fates = diagnosis.fates(sample, dataset.classes, scored.boxes, decisions, shown, detector.threshold)
         return _Outcome(
             decisions.detections(detector.classes).with_classes(dataset.classes),
             np.array([best_overlaps(sample, scored.boxes[:top]) for top in _TOPS]),

@@ -107,7 +107,9 @@ def _vanishing(pairs: Sequence[float], d: Sequence[Array]) -> Array:
 
 def _interpolate(m: Sequence[Array]) -> list[Array]:
     """A'm: output i sums each point's value times the point to the power i."""
-    halves = [(point, (m[2 * n + 1] + m[2 * n + 2], m[2 * n + 1] - m[2 * n + 2])) for n, point in enumerate(_PAIRS[len(m)])]
+    halves = [
+        (point, (m[2 * n + 1] + m[2 * n + 2], m[2 * n + 1] - m[2 * n + 2])) for n, point in enumerate(_PAIRS[len(m)])
+    ]
     y = [reduce(add, (point**i * half[i % 2] for point, half in halves)) for i in range(STEP)]
     return [m[0] + y[0], *y[1:-1], y[-1] + m[-1]]
 

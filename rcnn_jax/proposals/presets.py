@@ -1,10 +1,11 @@
 """Selective Search's strategies, and the presets that combine them."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import product
 
 from rcnn_jax.errors import InputError
+from rcnn_jax.recipe import ProposalSettings
 from rcnn_kernels.colour import SPACES, ColourSpace
 from rcnn_kernels.grouping import Term
 
@@ -65,6 +66,13 @@ PRESETS = {
 }
 
 PresetLike = str | Preset | Sequence[Strategy]
+
+
+def preset_of(settings: ProposalSettings) -> Preset:
+    """The named preset, with a recipe's changes."""
+    preset = as_preset(settings.preset)
+    strategies = tuple(replace(one, k=round(one.k * (settings.k_scale or 1))) for one in preset.strategies)
+    return replace(preset, strategies=strategies, min_side=float(settings.min_side or preset.min_side))
 
 
 def as_preset(preset: PresetLike) -> Preset:

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import ClassVar
 
 import numpy as np
@@ -9,9 +10,9 @@ import numpy as np
 from rcnn_jax.boxes import as_boxes
 from rcnn_jax.datasets import ImageFile
 from rcnn_jax.errors import InputError
-from rcnn_jax.proposals.presets import as_preset
+from rcnn_jax.proposals.presets import preset_of
 from rcnn_jax.proposals.search import propose
-from rcnn_jax.recipe import WORKING_SIDE, ProposalSettings
+from rcnn_jax.recipe import ProposalSettings
 from rcnn_jax.storage import Arrays, digest
 
 GivenProposals = Mapping[str, np.ndarray]
@@ -20,8 +21,7 @@ GivenProposals = Mapping[str, np.ndarray]
 
 def search(image: np.ndarray, settings: ProposalSettings, seed: int, threads: int | None = 1) -> np.ndarray:
     """Selective Search as a recipe sets it."""
-    side = settings.side or WORKING_SIDE
-    return propose(image, settings.preset, settings.top, seed, threads, side, settings.min_side).boxes
+    return propose(image, preset_of(settings), settings.top, seed, threads, settings.working_side).boxes
 
 
 def given_boxes(given: GivenProposals, file: ImageFile, top: int | None = None) -> np.ndarray:
@@ -43,12 +43,14 @@ class SearchJob:
 
     @property
     def bytes_each(self) -> int:
-        return 5000 * len(as_preset(self.settings.preset).strategies)
+        return sum(500_000 // strategy.k for strategy in preset_of(self.settings).strategies)
 
     def key(self, image_hash: str, boxes: np.ndarray | None = None) -> str:
-        preset = as_preset(self.settings.preset)
-        min_side = float(self.settings.min_side or preset.min_side)
-        return digest(image_hash, self.settings.preset, self.settings.side or WORKING_SIDE, min_side, self.seed)
+        return digest(image_hash, self._preset_digest, self.settings.working_side, self.seed)
+
+    @cached_property
+    def _preset_digest(self) -> str:
+        return digest(preset_of(self.settings))
 
     def compute(self, image: np.ndarray, boxes: np.ndarray | None = None, threads: int | None = 1) -> Arrays:
         return {"boxes": search(image, replace(self.settings, top=None), self.seed, threads)}

@@ -94,7 +94,7 @@ def warp(architecture: Architecture, dtype: str, table: Array, windows: Array, v
 
 
 def _unfused(arrays: Any) -> Any:
-    """On a CPU, a look-up fused into the arithmetic is repeated for each channel, and keeps it from being vectorised."""
+    """On a CPU, a look-up fused into the arithmetic is repeated for each channel, and stops its vectorising."""
     return jax.lax.optimization_barrier(arrays) if on_cpu() else arrays
 
 

@@ -75,12 +75,16 @@ class Corpus:
         maps = self.cache.fetch("maps", self._maps_key(extractor, index, mirrored), compute)["maps"]
         return extractor.maps_reader(maps, sample.shape)
 
-    def prepare(self, extractor: Extractor, mirrored: bool) -> None:
-        """Fill the cache with the shared maps that it lacks, if the disk has room."""
+    def require_room(self, extractor: Extractor, mirrored: bool) -> None:
+        """Refuse now if the disk has no room for the shared maps that the cache lacks."""
         if isinstance(extractor, SharedExtractor):
-            views = [(index, flip) for index in range(len(self)) for flip in (False, True)[: 1 + mirrored]]
-            missing = [view for view in views if not self.cache.path("maps", self._maps_key(extractor, *view)).exists()]
-            self.cache.require_space(sum(2 * extractor.maps_size(self.dataset[index].shape) for index, _ in missing))
+            shapes = (self.dataset[index].shape for index, _ in self._missing_maps(extractor, mirrored))
+            self.cache.require_space(sum(2 * extractor.maps_size(shape) for shape in shapes))
+
+    def prepare(self, extractor: Extractor, mirrored: np.ndarray | bool) -> None:
+        """Fill the cache with the shared maps of every image, and of the mirror image of those marked."""
+        if isinstance(extractor, SharedExtractor):
+            missing = self._missing_maps(extractor, mirrored)
             for _ in self.map(lambda view: self.reader(extractor, *view), missing, "feature maps"):
                 pass
 
@@ -93,6 +97,11 @@ class Corpus:
 
     def map(self, function: Callable[..., Result], items: Sequence, label: str | None) -> Iterator[Result]:
         return parallel_map(function, items, min(core_count(), _MAX_WORKERS), label=label)
+
+    def _missing_maps(self, extractor: SharedExtractor, mirrored: np.ndarray | bool) -> list[tuple[int, bool]]:
+        marks = np.broadcast_to(mirrored, len(self)).tolist()
+        views = ((index, flip) for index, marked in enumerate(marks) for flip in (False, True)[: 1 + marked])
+        return [view for view in views if not self.cache.path("maps", self._maps_key(extractor, *view)).exists()]
 
     def _maps_key(self, extractor: SharedExtractor, index: int, mirrored: bool) -> tuple[str, str, bool]:
         return self.hashes[index], extractor.maps_key, mirrored

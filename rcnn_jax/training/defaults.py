@@ -34,6 +34,8 @@ def fitted_to(dataset: Dataset, recipe: Recipe) -> Recipe:
         "proposals.min_side": float(
             np.clip(np.percentile(searched, 10) * 0.8 // 4 * 4, 4, as_preset(recipe.proposals.preset).min_side)
         ),
+        # Where the image has no more pixels to give, the least segment shrinks with the objects' area.
+        "proposals.k_scale": float(2 ** np.clip(np.round(2 * np.log2(np.percentile(searched, 25) / 20)), -2, 0)),
         # ImageNet's networks know objects of about 160 pixels best.
         "regions.image_side": int(np.clip(round(160 / typical / 320), 1, 4)) * 320
         if recipe.regions.method == "shared"

@@ -17,6 +17,7 @@ from rcnn_jax.regions import Extractor, make_extractor
 from rcnn_jax.storage import Arrays
 from rcnn_jax.training.batches import Examples
 from rcnn_jax.training.corpus import Corpus
+from rcnn_jax.training.handedness import mirrorable_images
 from rcnn_jax.training.history import write_history
 from rcnn_jax.training.sampling import RegionSampler
 from rcnn_jax.training.sgd import Problem, descend
@@ -44,9 +45,12 @@ def finetune(corpus: Corpus, network: Network, recipe: Recipe, log_folder: Path 
     def compute() -> Arrays:
         if not (settings.steps or recipe.head.width):
             return {"history": np.zeros((0, 2))}
-        sampling = recipe.sampling if settings.steps else replace(recipe.sampling, mirror=False)
-        corpus.prepare(extractor, sampling.mirror)
-        examples = RegionSampler(corpus, extractor, sampling, recipe.seed).examples
+        mirrored: np.ndarray | bool = recipe.sampling.mirror and bool(settings.steps)
+        corpus.require_room(extractor, bool(mirrored))
+        if mirrored and recipe.sampling.respect_handedness:
+            mirrored = mirrorable_images(corpus, extractor)
+        corpus.prepare(extractor, mirrored)
+        examples = RegionSampler(corpus, extractor, recipe.sampling, recipe.seed, mirrored).examples
         statistics = _pool5_statistics(extractor, examples) if recipe.head.width else {}
         problem = Problem(extractor.layers, settings, recipe.precision, recipe.seed)
         moved, history = descend(problem, network.weights | statistics, examples, corpus.cache, key, report)

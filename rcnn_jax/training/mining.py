@@ -139,6 +139,7 @@ def layer_scale(corpus: Corpus, extractor: Extractor, layer: str) -> float:
 
 def _mine(corpus: Corpus, extractor: Extractor, settings: SvmSettings, seed: int, key: Any) -> Arrays:
     classes = len(corpus.dataset.classes)
+    corpus.require_room(extractor, mirrored=False)
     corpus.prepare(extractor, mirrored=False)
     scale = layer_scale(corpus, extractor, settings.layer)
 

@@ -12,7 +12,7 @@ from rcnn_jax.datasets.verify import verified
 from rcnn_jax.detector import Detector
 from rcnn_jax.detector.model import short_hashes
 from rcnn_jax.errors import InputError
-from rcnn_jax.evaluation.precision import best_threshold, curves
+from rcnn_jax.evaluation.precision import curves, tempered_threshold
 from rcnn_jax.evaluation.recall import ProposalQuality, proposal_quality
 from rcnn_jax.heads import Linear
 from rcnn_jax.networks import Network, load_network
@@ -99,7 +99,7 @@ def run_stages(
     if recipe.detection.threshold is None:
         detector = _with_best_threshold(detector, checking)
         source = "training images, as too few could be held out" if checking is corpus else "held-out images"
-        log.info(f"Score threshold: {detector.threshold:.2f}, the best F0.5 on {len(checking):,} {source}.")
+        log.info(f"Score threshold: {detector.threshold:.2f}, chosen on {len(checking):,} {source}.")
     return Training(detector, quality, rounds, checking)
 
 
@@ -125,12 +125,8 @@ def _fit(
 
 def _with_best_threshold(detector: Detector, corpus: Corpus) -> Detector:
     found = (detector.detections(scored, None) for scored in corpus.scored(detector, "score threshold"))
-    threshold = best_threshold(curves(corpus.dataset, found).values())
-    # With nothing found, the classifier's own boundary is all there is to go by.
-    boundary = 0.0 if detector.svms else 0.5
-    return replace(
-        detector, recipe=detector.recipe.updated({"detection.threshold": boundary if threshold is None else threshold})
-    )
+    threshold = tempered_threshold(list(curves(corpus.dataset, found).values()), detector.threshold)
+    return replace(detector, recipe=detector.recipe.updated({"detection.threshold": threshold}))
 
 
 def _without_empty_classes(dataset: Dataset) -> Dataset:

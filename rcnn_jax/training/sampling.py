@@ -38,7 +38,10 @@ def quotas(count: int, settings: SamplingSettings) -> list[int]:
 class RegionSampler:
     """Makes block `index` from the seed alone, so that a resumed run sees what an unbroken one would."""
 
-    def __init__(self, corpus: Corpus, extractor: Extractor, settings: SamplingSettings, seed: int) -> None:
+    def __init__(
+        self, corpus: Corpus, extractor: Extractor, settings: SamplingSettings, seed: int, mirrorable: np.ndarray | bool
+    ) -> None:
+        self.mirrorable = np.broadcast_to(mirrorable, len(corpus)).tolist()
         self.corpus, self.extractor, self.settings, self.seed = corpus, extractor, settings, seed
         self.block_size = settings.per_image * math.ceil(256 / settings.per_image) if settings.per_image else 128
         if settings.per_image is None:
@@ -71,12 +74,17 @@ class RegionSampler:
                 [generator.multinomial(quota, counts / max(counts.sum(), 1)) for quota, counts in wanted], 1
             )
             chosen = np.flatnonzero(draws.any(axis=1)).tolist()
-            return [(image, settings.mirror and bool(generator.integers(2)), draws[image].tolist()) for image in chosen]
+            return [
+                (image, self.mirrorable[image] and bool(generator.integers(2)), draws[image].tolist())
+                for image in chosen
+            ]
         per_block, visits = self.block_size // settings.per_image, []
         for visit in range(index * per_block, (index + 1) * per_block):
             epoch, place = divmod(visit, images)
             image = int(shuffled(images, self.seed, epoch)[place])
-            visits.append((image, settings.mirror and (epoch + image) % 2 == 1, quotas(settings.per_image, settings)))
+            visits.append(
+                (image, self.mirrorable[image] and (epoch + image) % 2 == 1, quotas(settings.per_image, settings))
+            )
         return visits
 
     def _draw(
