@@ -34,6 +34,14 @@ def test_svm_objective_is_within_half_a_percent_of_liblinears(c):
     np.testing.assert_allclose(svm_objective(fit_svms(features, costs), features, costs), best, rtol=0.005)
 
 
+def test_svms_converge_from_zero_on_a_few_objects_with_a_large_c(caplog):
+    """A small data set's first round of mining: the first step is a tiny part of the gradient."""
+    features, positive = clustered(3000, classes=12)
+    positive[200:] = False
+    fit_svms(features, (0.5 * np.where(positive, 2, -1)).astype(np.float32))
+    assert "had not converged" not in caplog.text
+
+
 def test_the_objective_by_hand():
     svm = Linear(np.float32([[3, 4]]), np.float32([-10]))
     assert svm_objective(svm, np.float32([[1, 1], [4, 0], [9, 9]]), np.float32([[2], [-1], [0]])) == [

@@ -10,6 +10,7 @@ import logging
 import os
 import sys
 from collections.abc import Sequence
+from importlib.metadata import version
 
 from rcnn_jax.errors import InputError
 
@@ -38,6 +39,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     parser.add_argument("command", choices=COMMANDS, metavar="COMMAND", help=argparse.SUPPRESS)
+    parser.add_argument("--version", action="version", version=f"rcnn-jax {version('rcnn-jax')}")
     first, *rest = (sys.argv[1:] if arguments is None else arguments) or ["--help"]
     command = parser.parse_args([first]).command
     _set_up_output()

@@ -4,8 +4,9 @@ Class k minimises |w|^2 / 2 + (b / 10)^2 / 2 + sum_i cost_ik * max(0, 1 - y_ik (
 `signed_costs (N, K)` holds cost times y: positive for positives, negative for negatives, and 0 to ignore a row.
 
 The solver rounds off the hinge's corner and runs conjugate gradients with exact line searches. A step is two
-matrix products that serve every class, which is why it is fast. The corner is sharpened as the steps go, and
-the duality gap proves how far from the true optimum the result can be.
+matrix products that serve every class, which is why it is fast. Whenever the rounding is the larger error, each
+example's corner is moved to where the rounding costs nothing: the augmented Lagrangian method. The duality gap
+proves how far from the true optimum the result can be.
 """
 
 import logging
@@ -24,6 +25,7 @@ log = logging.getLogger(__name__)
 BIAS_SCALE = 10.0
 _TOLERANCE = 2e-3
 _ROUGH_STEPS, _MAX_STEPS = 40, 5000
+_MAX_TRIES = 30
 
 
 class _State(NamedTuple):
@@ -34,9 +36,21 @@ class _State(NamedTuple):
     gradient: Array
     corner: Array
     """(K,): the width of the rounded part of the hinge."""
+    anchor: Array
+    """(K, N): the rounded hinge's slope at the margin."""
     gap: Array
     """(K,): the duality gap over the objective."""
     steps: Array
+
+
+class _Search(NamedTuple):
+    low: Array
+    length: Array
+    high: Array
+    first: Array
+    second: Array
+    """The objective's derivatives at `length`."""
+    tries: Array
 
 
 def fit_svms(
@@ -75,55 +89,66 @@ def solve(features: Array, signed_costs: Array, parameters: Array, max_steps: in
     def step(state: _State) -> _State:
         violation = 1 - signs * state.scores
         # The rounded hinge's slope, in 0..1; times the cost, it is a feasible dual variable.
-        slope = jnp.clip(violation / state.corner[:, None], 0, 1)
+        position = violation / state.corner[:, None] + state.anchor
+        slope = jnp.clip(position, 0, 1)
         pull = signed * slope
         pulled = jnp.column_stack([jnp.dot(pull, features, precision=EXACT), pull.sum(axis=1) * BIAS_SCALE])
         gradient = state.parameters - pulled
         objective = _dot(state.parameters, state.parameters) / 2 + _dot(costs, jax.nn.relu(violation))
         # The gap has two parts: one for not having converged, and one for the rounding.
-        unconverged, rounding = (_dot(gradient, gradient) / 2, _dot(costs, jax.nn.relu(violation) * (1 - slope)))
+        unconverged, rounding = _dot(gradient, gradient) / 2, _dot(costs, jax.nn.relu(violation) - violation * slope)
         gap = (unconverged + rounding) / (objective + 1e-30)
 
         polak_ribiere = _dot(gradient, gradient - state.gradient) / (_dot(state.gradient, state.gradient) + 1e-30)
         direction = jax.nn.relu(polak_ribiere)[:, None] * state.direction - gradient
         along = score(direction)
-        length = _line_search(state.parameters, direction, violation, signs * along, costs, state.corner)
-        length = jnp.where(gap > _TOLERANCE, length, 0)[:, None]
-        sharpen = (rounding > unconverged) & (rounding > objective * _TOLERANCE / 2)
+        is_open = gap > _TOLERANCE
+        length = _line_search(state.parameters, direction, position, signs * along, costs, state.corner, is_open)
+        move = is_open & (rounding > unconverged)
         return _State(
-            state.parameters + length * direction,
-            state.scores + length * along,
-            jnp.where(sharpen[:, None], 0, direction),
+            state.parameters + length[:, None] * direction,
+            state.scores + length[:, None] * along,
+            jnp.where(move[:, None], 0, direction),
             gradient,
-            jnp.where(sharpen, state.corner / 2, state.corner),
+            jnp.where(move, 0.8 * state.corner, state.corner),
+            jnp.where(move[:, None], slope, state.anchor),
             gap,
             state.steps + 1,
         )
 
     zeros, ones = jnp.zeros_like(parameters), jnp.ones(len(parameters))
-    first = _State(parameters, score(parameters), zeros, jnp.ones_like(parameters), ones / 2, ones, jnp.array(0))
+    first = _State(parameters, score(parameters), zeros, jnp.ones_like(parameters), ones, 0 * costs, ones, jnp.array(0))
     last = lax.while_loop(lambda s: (s.gap > _TOLERANCE).any() & (s.steps < max_steps), step, first)
     return last.parameters, last.steps
 
 
 def _line_search(
-    parameters: Array, direction: Array, violation: Array, rate: Array, costs: Array, corner: Array
+    parameters: Array, direction: Array, position: Array, rate: Array, costs: Array, corner: Array, wanted: Array
 ) -> Array:
-    """Newton's method on the objective along the direction, kept inside a shrinking bracket."""
+    """Newton's method on the objective along the direction, kept inside a shrinking bracket. 0 where not wanted."""
     start, curvature = _dot(parameters, direction), _dot(direction, direction) + 1e-30
 
-    def refine(_: int, bracket: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
-        low, length, high = bracket
-        position = (violation - length[:, None] * rate) / corner[:, None]
-        first = start + length * curvature - _dot(costs * rate, jnp.clip(position, 0, 1))
-        second = curvature + _dot(costs * rate * rate, (position > 0) & (position < 1)) / corner
-        low, high = jnp.where(first < 0, length, low), jnp.where(first < 0, high, length)
-        newton = length - first / second
-        inside = (newton >= low) & (newton <= high)
-        return low, jnp.where(inside, newton, low + (high - low) / 4), high
+    def derivatives(length: Array) -> tuple[Array, Array]:
+        moved = position - (length / corner)[:, None] * rate
+        first = start + length * curvature - _dot(costs * rate, jnp.clip(moved, 0, 1))
+        return first, curvature + _dot(costs * rate * rate, (moved > 0) & (moved < 1)) / corner
+
+    def refine(search: _Search) -> _Search:
+        low = jnp.where(search.first < 0, search.length, search.low)
+        high = jnp.where(search.first < 0, search.high, search.length)
+        newton = search.length - search.first / search.second
+        # A step back onto the bracket's other end could go to and fro for ever.
+        is_safe = (newton > low) & (newton < high) | (newton == search.length)
+        length = jnp.where(is_safe, newton, low + (high - low) / 4)
+        return _Search(low, length, high, *derivatives(length), search.tries + 1)
+
+    def is_unsettled(search: _Search) -> Array:
+        return (descends & (abs(search.first) > 1e-3 * abs(at_zero.first))).any() & (search.tries < _MAX_TRIES)
 
     zeros = jnp.zeros_like(start)
-    return lax.fori_loop(0, 6, refine, (zeros, zeros, zeros + jnp.inf))[1]
+    at_zero = _Search(zeros, zeros, zeros + jnp.inf, *derivatives(zeros), jnp.array(0))
+    descends = wanted & (at_zero.first < 0)
+    return jnp.where(descends, lax.while_loop(is_unsettled, refine, at_zero).length, 0)
 
 
 def _dot(a: Array, b: Array) -> Array:

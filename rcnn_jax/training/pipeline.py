@@ -99,7 +99,7 @@ def run_stages(
     if recipe.detection.threshold is None:
         detector = _with_best_threshold(detector, checking)
         source = "training images, as too few could be held out" if checking is corpus else "held-out images"
-        log.info(f"Score threshold: {detector.threshold:.2f}, chosen on {len(checking):,} {source}.")
+        log.info(f"Score threshold: {detector.threshold:.2f}, from the {source} ({len(checking):,}).")
     return Training(detector, quality, rounds, checking)
 
 
