@@ -2,11 +2,11 @@
 
 import os
 import sys
-import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence, Sized
 from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from contextlib import contextmanager, nullcontext
+from threading import get_ident
 from typing import Any, TypeVar
 
 from tqdm import tqdm
@@ -47,16 +47,17 @@ def fork_join(threads: int | None) -> Iterator[Fork]:
     if _thread_count(threads) == 1:
         yield lambda function, items: list(map(function, items))
         return
-    in_pool = threading.local()
+    workers: set[int] = set()
 
     def fork(function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
-        if not vars(in_pool):
+        if get_ident() not in workers:
             return list(pool.map(function, items))
-        offered = [None, *(pool.submit(function, item) for item in items[1:])]
-        own = {n: function(items[n]) for n, offer in enumerate(offered) if offer is None or offer.cancel()}
-        return [offer.result() if offer and n not in own else own[n] for n, offer in enumerate(offered)]
+        # A worker waits only for steps that another has begun, so nesting cannot deadlock.
+        offers = {n: pool.submit(function, items[n]) for n in range(1, len(items))}
+        own = {n: function(item) for n, item in enumerate(items) if n == 0 or offers[n].cancel()}
+        return [own[n] if n in own else offers[n].result() for n in range(len(items))]
 
-    with ThreadPoolExecutor(_thread_count(threads), initializer=lambda: vars(in_pool).update(yes=True)) as pool:
+    with ThreadPoolExecutor(_thread_count(threads), initializer=lambda: workers.add(get_ident())) as pool:
         yield fork
 
 

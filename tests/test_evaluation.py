@@ -5,9 +5,10 @@ import pytest
 from helpers import detections_of, rcnn, rcnn_json, sample_of
 
 from rcnn_jax import Dataset, InputError
-from rcnn_jax.evaluation.precision import area_ap, best_threshold, curves, eleven_point_ap, tempered_threshold
+from rcnn_jax.evaluation.precision import area_ap, curves, eleven_point_ap
 from rcnn_jax.evaluation.recall import proposal_quality
 from rcnn_jax.evaluation.report import score_detections
+from rcnn_jax.evaluation.thresholds import best_threshold, tempered_threshold
 
 TEN_BOXES = [[20 * n, 0, 20 * n + 10, 10] for n in range(10)]
 

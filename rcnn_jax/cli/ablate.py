@@ -7,6 +7,16 @@ from tyro import MISSING
 from tyro.conf import arg
 
 from rcnn_jax.cli import common
+from rcnn_jax.cli.flags import (
+    CacheFolder,
+    Data,
+    Json,
+    RecipeFlags,
+    RecipeName,
+    SkipUnreadable,
+    Split,
+)
+from rcnn_jax.cli.parsing import chosen_recipe, parse
 from rcnn_jax.errors import InputError
 from rcnn_jax.recipe import QUICK, Study
 
@@ -15,11 +25,11 @@ from rcnn_jax.recipe import QUICK, Study
 class Ablate:
     """Run the paper's studies on any data set, as tables. Variants share their common stages."""
 
-    data: common.Data
+    data: Data
     out: Annotated[Path, arg(metavar="DIR")]
     """A folder for the Markdown and CSV tables."""
-    split: common.Split = "train"
-    test_split: common.Split = None
+    split: Split = "train"
+    test_split: Split = None
     studies: Annotated[tuple[Study | Literal["proposals"], ...], arg(metavar="NAME...")] = (
         *get_args(Study),
         "proposals",
@@ -28,17 +38,15 @@ class Ablate:
     """Save a model here, with the thresholds that the studies chose."""
     pretrain_steps: int = 1000
     """For the base weights that are pre-trained on the data's own objects."""
-    recipe: common.RecipeName = "quick"
-    settings: common.RecipeFlags = QUICK
-    skip_unreadable: common.SkipUnreadable = False
-    cache: common.CacheFolder = None
-    json: common.Json = False
+    recipe: RecipeName = "quick"
+    settings: RecipeFlags = QUICK
+    skip_unreadable: SkipUnreadable = False
+    cache: CacheFolder = None
+    json: Json = False
 
 
 def main(arguments: Sequence[str]) -> None:
-    options = common.parse(
-        Ablate, arguments, default=Ablate(MISSING, MISSING, settings=common.chosen_recipe(arguments))
-    )
+    options = parse(Ablate, arguments, default=Ablate(MISSING, MISSING, settings=chosen_recipe(arguments)))
     cache = common.open_cache(options.cache)
 
     from rcnn_jax.datasets.verify import verified

@@ -3,7 +3,11 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Literal, get_args
 
-from rcnn_jax.cli.common import Json, run, show
+from rcnn_jax.cli.common import show
+from rcnn_jax.cli.flags import (
+    Json,
+)
+from rcnn_jax.cli.parsing import run
 from rcnn_jax.errors import InputError
 from rcnn_jax.recipe import Precision
 

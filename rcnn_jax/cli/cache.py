@@ -1,6 +1,11 @@
 from collections.abc import Sequence
 
-from rcnn_jax.cli.common import CacheFolder, Json, run, show
+from rcnn_jax.cli.common import show
+from rcnn_jax.cli.flags import (
+    CacheFolder,
+    Json,
+)
+from rcnn_jax.cli.parsing import run
 
 
 def cache(clear: bool = False, cache: CacheFolder = None, json: Json = False) -> None:

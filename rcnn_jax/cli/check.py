@@ -1,7 +1,13 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from rcnn_jax.cli.common import Data, Json, Split, run, show
+from rcnn_jax.cli.common import show
+from rcnn_jax.cli.flags import (
+    Data,
+    Json,
+    Split,
+)
+from rcnn_jax.cli.parsing import run
 
 
 def check(data: Data, split: Split = None, sheet: Path | None = None, json: Json = False) -> int:

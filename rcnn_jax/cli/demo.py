@@ -2,8 +2,13 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from rcnn_jax.cli import common
-from rcnn_jax.cli.common import BaseWeights, CacheFolder, Json
 from rcnn_jax.cli.detect import detect
+from rcnn_jax.cli.flags import (
+    BaseWeights,
+    CacheFolder,
+    Json,
+)
+from rcnn_jax.cli.parsing import run
 
 
 def demo(
@@ -34,4 +39,4 @@ def demo(
 
 
 def main(arguments: Sequence[str]) -> int | None:
-    return common.run(demo, arguments)
+    return run(demo, arguments)

@@ -4,7 +4,18 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
 from rcnn_jax.cli import common
-from rcnn_jax.cli.common import BaseWeights, CacheFolder, Inputs, Json, Model, ProposalFile, ScaleFlags, Split
+from rcnn_jax.cli.flags import (
+    ONE_MACHINE,
+    BaseWeights,
+    CacheFolder,
+    Inputs,
+    Json,
+    Model,
+    ProposalFile,
+    ScaleFlags,
+    Split,
+)
+from rcnn_jax.cli.parsing import run
 
 if TYPE_CHECKING:
     from rcnn_jax.detector.job import FileDetections
@@ -20,7 +31,7 @@ def detect(
     split: Split = None,
     proposal_file: ProposalFile = None,
     weights: BaseWeights = None,
-    scale: ScaleFlags = common.ONE_MACHINE,
+    scale: ScaleFlags = ONE_MACHINE,
     cache: CacheFolder = None,
     json: Json = False,
 ) -> int:
@@ -72,4 +83,4 @@ def _print_table(found: "FileDetections") -> None:
 
 
 def main(arguments: Sequence[str]) -> int | None:
-    return common.run(detect, arguments)
+    return run(detect, arguments)

@@ -2,7 +2,17 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from rcnn_jax.cli import common
-from rcnn_jax.cli.common import BaseWeights, CacheFolder, Data, Json, Model, ProposalFile, SkipUnreadable, Split
+from rcnn_jax.cli.flags import (
+    BaseWeights,
+    CacheFolder,
+    Data,
+    Json,
+    Model,
+    ProposalFile,
+    SkipUnreadable,
+    Split,
+)
+from rcnn_jax.cli.parsing import run
 from rcnn_jax.errors import InputError
 from rcnn_jax.recipe import Protocol
 
@@ -56,4 +66,4 @@ def evaluate(
 
 
 def main(arguments: Sequence[str]) -> int | None:
-    return common.run(evaluate, arguments)
+    return run(evaluate, arguments)

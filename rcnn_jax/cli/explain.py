@@ -5,7 +5,14 @@ from typing import Annotated
 from tyro.conf import Positional, arg
 
 from rcnn_jax.cli import common
-from rcnn_jax.cli.common import BaseWeights, CacheFolder, Json, Model, Split
+from rcnn_jax.cli.flags import (
+    BaseWeights,
+    CacheFolder,
+    Json,
+    Model,
+    Split,
+)
+from rcnn_jax.cli.parsing import run
 
 
 def explain(
@@ -39,4 +46,4 @@ def explain(
 
 
 def main(arguments: Sequence[str]) -> int | None:
-    return common.run(explain, arguments)
+    return run(explain, arguments)

@@ -6,6 +6,12 @@ from typing import Annotated
 from tyro.conf import Positional, arg
 
 from rcnn_jax.cli import common
+from rcnn_jax.cli.flags import (
+    CacheFolder,
+    Distributed,
+    Json,
+)
+from rcnn_jax.cli.parsing import parse
 from rcnn_jax.recipe import PretrainRecipe
 
 
@@ -18,13 +24,13 @@ class Pretrain:
     out: Annotated[Path, arg(metavar="DIR")]
     """A folder for the weights, and the log and plot of the losses."""
     settings: Annotated[PretrainRecipe, arg(name="")]
-    distributed: common.Distributed = False
-    cache: common.CacheFolder = None
-    json: common.Json = False
+    distributed: Distributed = False
+    cache: CacheFolder = None
+    json: Json = False
 
 
 def main(arguments: Sequence[str]) -> None:
-    options = common.parse(Pretrain, arguments)
+    options = parse(Pretrain, arguments)
     cache = common.open_cache(options.cache)
 
     from rcnn_jax.datasets.class_folders import load_class_folders

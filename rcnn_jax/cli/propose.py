@@ -1,7 +1,16 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from rcnn_jax.cli.common import ONE_MACHINE, CacheFolder, Inputs, Json, ScaleFlags, Split, open_cache, run, show
+from rcnn_jax.cli.common import open_cache, show
+from rcnn_jax.cli.flags import (
+    ONE_MACHINE,
+    CacheFolder,
+    Inputs,
+    Json,
+    ScaleFlags,
+    Split,
+)
+from rcnn_jax.cli.parsing import run
 from rcnn_jax.recipe import WORKING_SIDE, ProposalSettings
 
 

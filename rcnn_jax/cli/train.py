@@ -7,6 +7,18 @@ from tyro import MISSING
 from tyro.conf import arg
 
 from rcnn_jax.cli import common
+from rcnn_jax.cli.flags import (
+    CacheFolder,
+    Data,
+    Distributed,
+    Json,
+    ProposalFile,
+    RecipeFlags,
+    RecipeName,
+    SkipUnreadable,
+    Split,
+)
+from rcnn_jax.cli.parsing import chosen_recipe, parse
 from rcnn_jax.recipe import QUICK
 
 
@@ -14,21 +26,21 @@ from rcnn_jax.recipe import QUICK
 class Train:
     """Train a detector. Stages are cached, so the same command resumes, and redoes only what changed."""
 
-    data: common.Data
+    data: Data
     out: Annotated[Path, arg(metavar="DIR")]
     """A folder for the model, and the log and plot of its losses."""
-    split: common.Split = None
-    recipe: common.RecipeName = "quick"
-    settings: common.RecipeFlags = QUICK
-    proposal_file: common.ProposalFile = None
-    skip_unreadable: common.SkipUnreadable = False
-    distributed: common.Distributed = False
-    cache: common.CacheFolder = None
-    json: common.Json = False
+    split: Split = None
+    recipe: RecipeName = "quick"
+    settings: RecipeFlags = QUICK
+    proposal_file: ProposalFile = None
+    skip_unreadable: SkipUnreadable = False
+    distributed: Distributed = False
+    cache: CacheFolder = None
+    json: Json = False
 
 
 def main(arguments: Sequence[str]) -> None:
-    options = common.parse(Train, arguments, default=Train(MISSING, MISSING, settings=common.chosen_recipe(arguments)))
+    options = parse(Train, arguments, default=Train(MISSING, MISSING, settings=chosen_recipe(arguments)))
     cache = common.open_cache(options.cache)
     dataset = common.read_dataset(options.data, options.split, prefer=["train"])
 

@@ -5,7 +5,13 @@ from typing import Annotated
 from tyro.conf import arg
 
 from rcnn_jax.cli import common
-from rcnn_jax.cli.common import CacheFolder, Inputs, Json, Split
+from rcnn_jax.cli.flags import (
+    CacheFolder,
+    Inputs,
+    Json,
+    Split,
+)
+from rcnn_jax.cli.parsing import run
 
 
 def units(
@@ -61,4 +67,4 @@ def units(
 
 
 def main(arguments: Sequence[str]) -> int | None:
-    return common.run(units, arguments)
+    return run(units, arguments)

@@ -30,6 +30,10 @@ class Sample:
     """float32 (M, 4): areas of many objects, ignored in training and scoring. Not among `boxes`."""
     crowd_labels: np.ndarray = field(default_factory=lambda: np.zeros(0, np.int32))
 
+    @property
+    def file(self) -> "ImageFile":
+        return ImageFile(self.id, self.path)
+
 
 class ImageFile(NamedTuple):
     id: str | int

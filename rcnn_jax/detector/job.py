@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from typing import Any, ClassVar
 
 import numpy as np
@@ -11,7 +11,7 @@ from rcnn_jax.datasets import ImageFile
 from rcnn_jax.detections import Detections
 from rcnn_jax.detector.model import Detector
 from rcnn_jax.jobs import Results, Workers, run_job
-from rcnn_jax.proposals.sources import GivenProposals, given_boxes
+from rcnn_jax.proposals.sources import GivenProposals
 from rcnn_jax.storage import Arrays, Cache, digest
 
 
@@ -60,9 +60,7 @@ def detect_files(
     workers: Workers | None = None,
     collect_only: bool = False,
 ) -> FileDetections:
-    def boxes_for(file: ImageFile) -> np.ndarray | None:
-        return None if proposals is None else given_boxes(proposals, file, job.detector.recipe.proposals.top)
-
+    boxes_for = partial(job.detector.boxes_for, given=proposals)
     return FileDetections(run_job(job, files, cache, workers, boxes_for, collect_only), job.detector.classes, threshold)
 
 

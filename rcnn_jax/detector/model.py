@@ -14,6 +14,7 @@ from jax import Array
 from numpy.typing import ArrayLike
 
 from rcnn_jax.boxes import as_boxes
+from rcnn_jax.datasets import ImageFile
 from rcnn_jax.detections import Detections
 from rcnn_jax.detector import saving
 from rcnn_jax.detector.decisions import ScoredRegions, decide
@@ -22,7 +23,7 @@ from rcnn_jax.heads import Linear
 from rcnn_jax.images import as_image
 from rcnn_jax.networks import Architecture, Network
 from rcnn_jax.networks.layers import affine
-from rcnn_jax.proposals.sources import search
+from rcnn_jax.proposals.sources import GivenProposals, given_boxes, search
 from rcnn_jax.recipe import Recipe
 from rcnn_jax.regions import Extractor, Reader, make_extractor
 from rcnn_jax.storage import digest, file_digest
@@ -75,6 +76,10 @@ class Detector:
         scoring = self.recipe.svm.layer if self.svms else "logits"
         layers = [scoring, self.recipe.regression.layer if self.regressors else scoring]
         return ScoredRegions(shape, boxes, *self.extractor.map(score_and_regress, self._heads, layers, read, boxes))
+
+    def boxes_for(self, file: ImageFile, given: GivenProposals | None) -> np.ndarray | None:
+        """As many of another method's proposals as the recipe takes; None, for Selective Search, if none are given."""
+        return None if given is None else given_boxes(given, file, self.recipe.proposals.top)
 
     def detections(self, scored: ScoredRegions, threshold: Threshold = "default") -> Detections:
         least = self.threshold if threshold == "default" else threshold

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, get_args
 
 import numpy as np
 
-from rcnn_jax.datasets import Dataset, ImageFile
+from rcnn_jax.datasets import Dataset
 from rcnn_jax.datasets.verify import verified
 from rcnn_jax.detections import Detections
 from rcnn_jax.errors import InputError, optional_module
@@ -74,7 +74,7 @@ def evaluate(
     from rcnn_jax.detector.job import DetectionJob, detect_files
 
     dataset = checked_for(detector, dataset, protocol, skip_unreadable)
-    files = [ImageFile(sample.id, sample.path) for sample in dataset]
+    files = [sample.file for sample in dataset]
     found = detect_files(DetectionJob(detector), files, cache or Cache(), proposals=proposals)
     report = score_detections(dataset, (some for _, some in found), protocol)
     return replace(report, trained_on=detector.count_trained_on(file.path for file in files))

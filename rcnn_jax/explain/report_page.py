@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from rcnn_jax.boxes import areas, clip, grow, sizes, squares
-from rcnn_jax.datasets import Dataset, ImageFile, Sample
+from rcnn_jax.datasets import Dataset, Sample
 from rcnn_jax.detections import Detections
 from rcnn_jax.detector import Detector, decide
 from rcnn_jax.evaluation import diagnosis
@@ -19,7 +19,7 @@ from rcnn_jax.evaluation.report import Report, checked_for, score_detections
 from rcnn_jax.explain.pages import write_page
 from rcnn_jax.images import load_image
 from rcnn_jax.pictures import GREEN, RED, thumbnail
-from rcnn_jax.proposals.sources import GivenProposals, given_boxes
+from rcnn_jax.proposals.sources import GivenProposals
 from rcnn_jax.recipe import Protocol
 from rcnn_jax.storage import check_replaceable
 from rcnn_jax.stream import parallel_map
@@ -66,12 +66,7 @@ def write_report(
     dataset = checked_for(detector, dataset, protocol, skip_unreadable)
 
     def follow(sample: Sample) -> _Outcome:
-        given = (
-            None
-            if proposals is None
-            else given_boxes(proposals, ImageFile(sample.id, sample.path), detector.recipe.proposals.top)
-        )
-        scored = detector.score(load_image(sample.path), given, threads=1)
+        scored = detector.score(load_image(sample.path), detector.boxes_for(sample.file, proposals), threads=1)
         decisions = decide(scored, detector.recipe.detection)
         shown = decisions.detections(detector.classes, detector.threshold)
         fates = diagnosis.fates(sample, dataset.classes, scored.boxes, decisions, shown, detector.threshold)

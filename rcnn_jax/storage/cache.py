@@ -1,9 +1,6 @@
 """Stages' results on disk, each named by the content of all that it depends on."""
 
 import atexit
-import dataclasses
-import functools
-import hashlib
 import logging
 import os
 import re
@@ -14,31 +11,15 @@ from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import platformdirs
 
-import rcnn_kernels
 from rcnn_jax.errors import InputError
-from rcnn_jax.storage.files import Arrays, file_digest, load_arrays, save_arrays
+from rcnn_jax.storage.digests import code_digest, digest
+from rcnn_jax.storage.files import Arrays, load_arrays, save_arrays
 
 log = logging.getLogger(__name__)
 
 _OUR_FILE = re.compile(r"[0-9a-f]{64}\.safetensors|\.[0-9a-f]{32}\.partial")
-
-
-def digest(*parts: Any) -> str:
-    """SHA-256 of nested dataclasses, mappings, sequences, arrays and plain values."""
-    sha = hashlib.sha256()
-    for piece in _pieces(parts):
-        sha.update(piece)
-    return sha.hexdigest()
-
-
-@functools.cache
-def code_digest() -> str:
-    """Stands for our version in every key, and also tells apart two commits of one version."""
-    packages = Path(__file__).parents[1], Path(rcnn_kernels.__file__).parent
-    return digest([file_digest(path) for package in packages for path in sorted(package.rglob("*.py"))])
 
 
 class Cache:
@@ -122,22 +103,3 @@ class Cache:
             if _OUR_FILE.fullmatch(path.name):
                 yield path.parents[1].name, path
         yield from (("compilations", path) for path in self.compilations.glob("jit_*-cache"))
-
-
-def _pieces(value: Any) -> Iterator[bytes | memoryview]:
-    if dataclasses.is_dataclass(value):
-        yield from _pieces([type(value).__name__, {f.name: getattr(value, f.name) for f in dataclasses.fields(value)}])
-    elif isinstance(value, Mapping):
-        yield from _pieces([(name, value[name]) for name in sorted(value)])
-    elif isinstance(value, list | tuple):
-        yield b"[%d" % len(value)
-        for element in value:
-            yield from _pieces(element)
-    elif hasattr(value, "__array__"):
-        array = np.asarray(value, order="C")
-        yield f"{array.dtype}{array.shape}".encode()
-        yield array.reshape(-1).view(np.uint8).data
-    elif value is None or isinstance(value, str | int | float):
-        yield f"{value!r},".encode()
-    else:
-        raise TypeError(f"a {type(value).__name__} has no stable content to key a cache by")

@@ -8,7 +8,7 @@ from typing import TypeVar
 import numpy as np
 
 from rcnn_jax.boxes import sizes
-from rcnn_jax.datasets import Dataset, ImageFile
+from rcnn_jax.datasets import Dataset
 from rcnn_jax.detector import Detector, ScoredRegions
 from rcnn_jax.images import load_image
 from rcnn_jax.proposals.sources import GivenProposals, SearchJob, given_boxes
@@ -57,7 +57,7 @@ class Corpus:
             key = self.search.key(self.hashes[index])
             found = self.cache.fetch(self.search.stage, key, lambda: self.search.compute(load_image(sample.path)))
             return found["boxes"][: self.search.settings.top]
-        boxes = given_boxes(self.given, ImageFile(sample.id, sample.path), self.search.settings.top)
+        boxes = given_boxes(self.given, sample.file, self.search.settings.top)
         return boxes[(sizes(boxes) > 0).all(axis=1)]
 
     def reader(self, extractor: Extractor, index: int, mirrored: bool = False) -> Reader:

@@ -8,12 +8,13 @@ import numpy as np
 
 from rcnn_jax.datasets import Sample
 from rcnn_jax.devices import pad_rows, round_up
-from rcnn_jax.heads import Linear, feature_scale, fit_svms, svm_objective
+from rcnn_jax.heads import Linear, fit_svms, svm_objective
 from rcnn_jax.recipe import SvmSettings
 from rcnn_jax.regions import Extractor
 from rcnn_jax.storage import Arrays
 from rcnn_jax.training.batches import shuffled
 from rcnn_jax.training.corpus import Corpus
+from rcnn_jax.training.scale import layer_scale
 from rcnn_kernels.overlap import coverage, iou
 
 HARD_SCORE = -1.0001
@@ -125,16 +126,6 @@ def train_svms(
     result = corpus.cache.fetch("SVMs", key, lambda: _mine(corpus, extractor, settings, seed, key))
     corpus.cache.discard("checkpoint", key)
     return Linear(result["weight"], result["bias"]), _rounds(result)
-
-
-def layer_scale(corpus: Corpus, extractor: Extractor, layer: str) -> float:
-    """`feature_scale`, estimated from some proposals and the objects of a few images."""
-
-    def features(index: int) -> np.ndarray:
-        boxes = np.concatenate([corpus.dataset[index].boxes[:4], corpus.proposals(index)])
-        return extractor.features(corpus.reader(extractor, index), boxes[:: len(boxes) // 16 + 1], layer)
-
-    return feature_scale(np.concatenate([features(index) for index in shuffled(len(corpus), 0, 0)[:16]]))
 
 
 def _mine(corpus: Corpus, extractor: Extractor, settings: SvmSettings, seed: int, key: Any) -> Arrays:

@@ -12,8 +12,9 @@ from rcnn_jax.datasets.verify import verified
 from rcnn_jax.detector import Detector
 from rcnn_jax.detector.model import short_hashes
 from rcnn_jax.errors import InputError
-from rcnn_jax.evaluation.precision import curves, tempered_threshold
+from rcnn_jax.evaluation.precision import curves
 from rcnn_jax.evaluation.recall import ProposalQuality, proposal_quality
+from rcnn_jax.evaluation.thresholds import tempered_threshold
 from rcnn_jax.heads import Linear
 from rcnn_jax.networks import Network, load_network
 from rcnn_jax.networks.architecture import up_to

@@ -12,7 +12,7 @@ from rcnn_jax.regions import Extractor
 from rcnn_jax.storage import Arrays
 from rcnn_jax.stream import progress
 from rcnn_jax.training.corpus import Corpus
-from rcnn_jax.training.mining import layer_scale
+from rcnn_jax.training.scale import layer_scale
 from rcnn_kernels.overlap import iou
 
 
