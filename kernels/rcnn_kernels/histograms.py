@@ -27,7 +27,9 @@ _PLANES = 3 + 3 * DIRECTIONS
 
 def pixel_bins(planes: np.ndarray) -> np.ndarray:
     """`uint8 (H, 27, W)`: each pixel's bin in the 3 colour and 24 texture histograms. They serve any `k`."""
-    return _quantise(planes, *gradients(planes, TEXTURE_SIGMA))
+    bins = np.empty((planes.shape[1], _PLANES, planes.shape[2]), np.uint8)
+    _quantise(planes, *gradients(planes, TEXTURE_SIGMA), bins)
+    return bins
 
 
 def histograms(bins: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -44,9 +46,8 @@ def directional_derivative(d_dx: Slope, d_dy: Slope, direction: int) -> Slope:
 
 
 @kernel
-def _quantise(planes: np.ndarray, d_dx: np.ndarray, d_dy: np.ndarray) -> np.ndarray:
+def _quantise(planes: np.ndarray, d_dx: np.ndarray, d_dy: np.ndarray, bins: np.ndarray) -> None:
     _, height, width = planes.shape
-    bins = np.empty((height, _PLANES, width), np.uint8)
     for y in range(height):
         for channel in range(3):
             values, across, down = planes[channel, y], d_dx[channel, y], d_dy[channel, y]
@@ -58,7 +59,6 @@ def _quantise(planes: np.ndarray, d_dx: np.ndarray, d_dy: np.ndarray) -> np.ndar
                 for x in range(width):
                     response = directional_derivative(across[x], down[x], direction)
                     row[x] = _bin(response, -TEXTURE_RANGE, TEXTURE_RANGE, TEXTURE_BINS)
-    return bins
 
 
 @kernel

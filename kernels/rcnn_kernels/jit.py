@@ -2,7 +2,8 @@
 
 Kernels are serial and release the GIL, so callers run them on plain threads; Numba's own threading
 layers abort when entered from several. Numba's cache notices edits to a kernel's own file only, so a
-kernel never calls one in another file.
+kernel never calls one in another file. The largest arrays are made outside the kernels: NumPy asks Linux for huge
+pages, and Numba does not.
 """
 
 from collections.abc import Callable

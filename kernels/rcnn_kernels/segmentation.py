@@ -16,25 +16,37 @@ _BLOCK = 256
 
 def sorted_edges(planes: np.ndarray) -> np.ndarray:
     """Every edge of `float32 (3, H, W)` planes, by rising Euclidean distance. They serve any `k`."""
-    edges = _weigh_edges(planes)
+    edges = _weigh_edges(planes, np.empty(4 * planes[0].size, uint64))
     edges.sort()
     return edges
 
 
-@kernel
 def segment_graph(edges: np.ndarray, shape: tuple[int, ...], k: float, min_size: int) -> np.ndarray:
-    """`int32 (H, W)` labels, numbered from 0 in order of first appearance.
+    """`int32 (H, W)` labels, numbered from 0 in order of first appearance."""
+    height, width = shape
+    parent, size = np.arange(height * width, dtype=uint32), np.ones(height * width, uint32)
+    threshold, refused = np.full(height * width, k, float32), np.empty((len(edges) + 1, 2), uint32)
+    refusals = _merge_by_threshold(edges, width, k, parent, size, threshold, refused)
+    _absorb_small(refused[:refusals], parent, size, min_size)
+    return _number_components(parent).reshape(height, width)
+
+
+@kernel
+def _merge_by_threshold(
+    edges: np.ndarray,
+    width: int,
+    k: float,
+    parent: np.ndarray,
+    size: np.ndarray,
+    threshold: np.ndarray,
+    refused: np.ndarray,
+) -> int:
+    """The first pass. It lists the pairs that it refused, which are all that the second needs, and counts them.
 
     The time goes to mispredicted branches and cache misses. So each block of edges is first sifted,
-    without a branch, for those that still span two components; and only the edges that the first pass
-    refused reach the second.
+    without a branch, for those that still span two components.
     """
-    height, width = shape
-    parent = np.arange(height * width, dtype=uint32)
-    size = np.ones(height * width, uint32)
-    threshold = np.full(height * width, k, float32)
     steps = np.array([down * width + across for down, across in _DIRECTIONS], uint32)
-    refused = np.empty((len(edges) + 1, 2), uint32)
     refusals = 0
     spanning = np.empty((_BLOCK, 3), uint32)
     for start in range(0, len(edges), _BLOCK):
@@ -48,14 +60,12 @@ def segment_graph(edges: np.ndarray, shape: tuple[int, ...], k: float, min_size:
             else:
                 refused[refusals, 0], refused[refusals, 1] = a, b
                 refusals += a != b
-    _absorb_small(refused[:refusals], parent, size, min_size)
-    return _number_components(parent).reshape(height, width)
+    return refusals
 
 
 @kernel
-def _weigh_edges(planes: np.ndarray) -> np.ndarray:
+def _weigh_edges(planes: np.ndarray, edges: np.ndarray) -> np.ndarray:
     _, height, width = planes.shape
-    edges = np.empty(4 * height * width, uint64)
     squared = np.empty(width, float32)
     count = 0
     for direction, (down, across) in enumerate(_DIRECTIONS):
