@@ -130,7 +130,7 @@ def test_mixed_sizes_compile_few_shapes(narrow):
         rcnn.region_features(narrow, blobs(0, height, width), random_boxes(generator, count), "fc6")
         pooling.maps(blobs(0, height, width))
     new = [function._cache_size() - count for function, count in zip(compiled, before, strict=True)]
-    assert np.less_equal(new, [2, 7, 2]).all()
+    assert np.less_equal(new, [2, 3, 2]).all()
 
 
 def test_bfloat16_is_close_to_float32(narrow):

@@ -54,8 +54,9 @@ class SharedExtractor(Extractor):
         """float32 `(rows, columns, channels)`: the trunk's output over the whole image."""
         architecture = self.network.architecture
         height, width = shape = fitted_shape(image.shape, self.side)
-        # Padding to quarters of the side leaves seven shapes to compile, of which photographs need two or three.
-        canvas = np.empty((*(round_up(length, math.ceil(self.side / 4)) for length in shape), 3), np.uint8)
+        # Each shape takes seconds to compile and 100 MB to keep, so there are three: square, 4:3 and 3:4.
+        quarter = math.ceil(self.side / 4)
+        canvas = np.empty((*(max(round_up(length, quarter), 3 * quarter) for length in shape), 3), np.uint8)
         canvas[height:] = canvas[:, width:] = np.rint(architecture.mean)
         canvas[:height, :width] = resize(image, shape)
         weights = self.network.inference_weights(shared_layers(architecture)[0])
