@@ -7,7 +7,7 @@ from rcnn_kernels.jit import kernel
 
 
 def as_float32(maps: np.ndarray) -> np.ndarray:
-    """Finite maps, C-ordered. NumPy widens float16 one number at a time, which took a third of fine-tuning."""
+    """Finite maps, C-ordered. NumPy widens float16 one number at a time, far slower than the pooling itself."""
     if maps.dtype != np.float16:
         return np.ascontiguousarray(maps, float32)
     return _widen(maps.ravel().view(np.uint16)).reshape(maps.shape)

@@ -1,4 +1,4 @@
-"""Winograd's minimal filtering (Lavin & Gray, 2016): convolution with 4 to 6 times fewer products.
+"""Winograd's minimal filtering (Lavin & Gray, 2016): convolution with up to 6 times fewer products.
 
 The image is cut into overlapping tiles that each give 4x4 outputs. Tiles and filters are evaluated at some
 points along each axis, multiplied there, and interpolated back. 3x3 filters take 6x6 tiles, at 0, +-1, +-2 and
