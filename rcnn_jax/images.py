@@ -28,9 +28,10 @@ class Header(NamedTuple):
     orientation: int
 
 
-def load_image(path: str | PathLike[str]) -> np.ndarray:
+def load_image(path: str | PathLike[str], page: int = 0) -> np.ndarray:
     """The picture that a viewer shows: upright, with transparency over white."""
     with _opened(path) as picture:
+        picture.seek(page)
         ImageOps.exif_transpose(picture, in_place=True)
         return np.asarray(_to_rgb(picture))
 

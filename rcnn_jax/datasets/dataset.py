@@ -38,6 +38,8 @@ class Sample:
 class ImageFile(NamedTuple):
     id: str | int
     path: Path
+    page: int = 0
+    """Which picture of a multi-page TIFF or an animation, counted from 0."""
 
 
 class Note(NamedTuple):

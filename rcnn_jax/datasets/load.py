@@ -102,7 +102,7 @@ def _assemble(
     indices = {name: index for index, name in enumerate(dict.fromkeys(annotations.classes + used))}
     samples = []
     for file, labels in labelled:
-        sample, mended = make_sample(*file, labels, indices)
+        sample, mended = make_sample(file.id, file.path, labels, indices)
         samples.append(sample)
         notes += mended
     return Dataset(
