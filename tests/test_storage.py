@@ -8,7 +8,6 @@ import pytest
 
 from rcnn_jax import Cache, InputError
 from rcnn_jax.storage import atomic_write, digest, safe_name, write_text
-from rcnn_jax.storage import cache as cache_module
 from rcnn_jax.stream import fork_join, parallel_map
 
 
@@ -43,7 +42,7 @@ def test_digests_tell_similar_values_apart():
     assert len({digest(value) for value in values}) == len(values)
 
 
-def test_a_damaged_entry_or_another_version_is_recomputed(tmp_path, monkeypatch):
+def test_a_damaged_entry_is_recomputed(tmp_path):
     cache, calls = Cache(tmp_path), count()
 
     def fetch():
@@ -52,8 +51,6 @@ def test_a_damaged_entry_or_another_version_is_recomputed(tmp_path, monkeypatch)
     assert [fetch(), fetch()] == [0, 0]
     cache.path("stage", "key").write_bytes(cache.path("stage", "key").read_bytes()[:-1])
     assert [fetch(), fetch()] == [1, 1]
-    monkeypatch.setattr(cache_module, "code_digest", lambda: "next release")
-    assert fetch() == 2
 
 
 def test_runs_that_share_a_cache_see_only_whole_entries(tmp_path):

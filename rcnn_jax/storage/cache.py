@@ -14,7 +14,7 @@ from typing import Any
 import platformdirs
 
 from rcnn_jax.errors import InputError
-from rcnn_jax.storage.digests import code_digest, digest
+from rcnn_jax.storage.digests import digest
 from rcnn_jax.storage.files import Arrays, load_arrays, save_arrays
 
 log = logging.getLogger(__name__)
@@ -45,7 +45,7 @@ class Cache:
         return self.folder / "compilations"
 
     def path(self, stage: str, key: Any) -> Path:
-        name = digest(code_digest(), key)
+        name = digest(key)
         return self.folder / "stages" / stage / name[:2] / f"{name}.safetensors"
 
     def load(self, stage: str, key: Any) -> Arrays | None:
