@@ -50,6 +50,9 @@ def cell(source):
         "C = [np.sin, np.cos][N - 1]\nit = lambda: C",
         "C = N\nclass it:\n def set(self, c):\n  global C\n  C = c\n def get(self): return C",
         "C = {'a': N}\ndef it(out): out[0] = C['a']",
+        "C = {'scale': N, 'calls': 0}\ndef it():\n C['calls'] += 1\n return C['scale']",
+        "space = {}\nexec('class A:\\n def f(self): return N', space)\nit = space['A']()",
+        "it = dataclasses.make_dataclass('A', [], namespace={'f': lambda self: N})()",
         "it = jax.jit(lambda x: x * N)",
         "it = jax.jit(functools.partial(jax.numpy.sum, axis=N))",
         "it = jax.vmap(jax.grad(lambda x: x * N))",
@@ -96,7 +99,7 @@ def test_docstrings_comments_and_unused_code_do_not_count():
 def test_run_time_state_does_not_count():
     namespace = cell("""
 log, lock, ticks, memo, seen, calls, lazy = logging.getLogger("a"), threading.Lock(), itertools.count(), {}, [], 0, None
-tally = collections.Counter()
+tally, stats = collections.Counter(), {'calls': 0}
 compiled, jitted, cached = numba.njit(lambda x: x), jax.jit(lambda x: x), functools.cache(lambda x: x)
 def remember(x):
     if x not in memo:
@@ -113,6 +116,8 @@ class A:
             calls += 1
             A.runs += 1
             tally[x] += 1
+            stats['calls'] += 1
+            stats['last'] = stats.get('last', x)
             seen.append(x)
             lazy = lazy or [x]
             remember(x)

@@ -23,6 +23,8 @@ class Use(NamedTuple):
     path: tuple[str, ...]
     reads: bool
     writes: bool
+    item: str | None = None
+    """The key that is written, if it is spelt out, as in `STATS["calls"] += 1`."""
 
 
 class Import(NamedTuple):
@@ -93,7 +95,9 @@ def _uses(steps: Sequence[dis.Instruction]) -> Iterator[Use]:
             if _start(step) and (at := stores.get(_start(step))):
                 attribute = (steps[at].argval,) if steps[at].opname == "STORE_ATTR" else ()
                 is_augmented = steps[at - 1].opname == "SWAP"
-                yield Use(is_global, path + attribute, reads=is_augmented, writes=True)
+                key = steps[n + len(path)]
+                item = key.argval if key.opname == "LOAD_CONST" and isinstance(key.argval, str) else None
+                yield Use(is_global, path + attribute, reads=is_augmented, writes=True, item=item)
             else:
                 yield Use(is_global, path, reads=True, writes=False)
 

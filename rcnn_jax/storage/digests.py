@@ -16,7 +16,7 @@ from rcnn_jax.storage.bytecode import summarise
 from rcnn_jax.storage.libraries import library_of
 from rcnn_jax.storage.variables import Address, Variable, outside_variables
 
-_PLAIN = {type(None), bool, int, float, complex, str, bytes}
+_PLAIN: set[Any] = {type(None), bool, int, float, complex, str, bytes}
 _MACHINERY = {"_thread", "asyncio", "concurrent", "logging", "multiprocessing", "queue", "threading", "tqdm", "weakref"}
 _BOOKKEEPING = {"_abc_impl", "__annotate__", "__annotate_func__"}
 _PACKAGE = Path(__file__).parents[1]
@@ -93,7 +93,7 @@ class _Walk:
                 self._numbers[id(value)] = len(self.definitions)
                 self.definitions.append(value)
             self._mark("definition", self._numbers[id(value)], getattr(value, "__name__", None))
-        elif library_of(type(value).__module__):
+        elif _name_in_library(type(value)):
             self.add(self._library_content(value))
         else:
             self._mark("instance")
@@ -118,10 +118,12 @@ class _Walk:
     def _built_in_content(self, value: Any) -> Any:
         """What a value holds by being a collection, an array, a string or a number."""
         if isinstance(value, Mapping):
-            return [(key, value[key]) for key in sorted(value, key=self._rank)]
+            addresses = {(id(value), key) for key in value} - self._state
+            self.hashed |= addresses
+            return [(key, value[key]) for key in sorted((key for _, key in addresses), key=self._rank)]
         if isinstance(value, Set):
             return sorted(value, key=self._rank)
-        if isinstance(value, np.ndarray) or (hasattr(value, "__array__") and library_of(type(value).__module__)):
+        if isinstance(value, np.ndarray) or (hasattr(value, "__array__") and _name_in_library(type(value))):
             array = np.asarray(value)
             return array.tolist() if array.dtype.hasobject else array
         if isinstance(value, list | tuple):
@@ -160,7 +162,14 @@ def _name_in_library(value: Any) -> tuple[str, ...] | None:
     if not (isinstance(module, str) and isinstance(name, str) and (library := library_of(module))):
         return None
     published = reduce(lambda owner, part: getattr(owner, part, None), name.split("."), sys.modules.get(module))
-    return (library, module, name) if published is value or isinstance(value, type) else None
+    is_theirs = published is value or (isinstance(value, type) and not _has_own_methods(value))
+    return (library, module, name) if is_theirs else None
+
+
+def _has_own_methods(kind: type) -> bool:
+    """Tells a user's class where its `__module__` does not: `exec` and `make_dataclass` put Python's there."""
+    methods = (one for base in kind.__mro__ for one in vars(base).values() if isinstance(one, FunctionType))
+    return any(not library_of(method.__globals__.get("__name__")) for method in methods)
 
 
 def _wrapped(value: Any) -> Any:

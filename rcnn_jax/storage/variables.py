@@ -31,8 +31,9 @@ def outside_variables(function: FunctionType) -> tuple[list[Variable], set[Addre
                 read.add(chain[-1].address)
             is_container = isinstance(chain[-1].value, MutableMapping | MutableSequence | MutableSet)
             if use.writes or (is_container and is_mutator(use.path[-1])):
-                written.add(chain[-1].address)
-    return inputs, read & written
+                address, value = chain[-1]
+                written.add((address, (id(value), use.item) if use.item and isinstance(value, dict) else address))
+    return inputs, {changed for address, changed in written if address in read}
 
 
 def _chain(function: FunctionType, use: Use) -> Iterator[Variable]:
