@@ -3,33 +3,39 @@
 import atexit
 import logging
 import os
-import re
 import shutil
 import tempfile
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
 import platformdirs
 
 from rcnn_jax.errors import InputError
+from rcnn_jax.storage.compilations import remove_damaged_compilations
 from rcnn_jax.storage.digests import digest
-from rcnn_jax.storage.files import Arrays, load_arrays, save_arrays
+from rcnn_jax.storage.entries import encode_entry, read_entry
+from rcnn_jax.storage.eviction import Pins, Quota, remove_leftovers, stored_files
+from rcnn_jax.storage.files import Arrays, atomic_write
 
 log = logging.getLogger(__name__)
 
-_OUR_FILE = re.compile(r"[0-9a-f]{64}\.safetensors|\.[0-9a-f]{32}\.partial")
+DEFAULT_LIMIT = 20 * 10**9
 
 
 class Cache:
-    """A folder of results. Entries are written atomically, so any number of runs may share it.
+    """A folder of results. Entries are written atomically and checked when read; any number of runs may share it.
 
     The default folder is `$RCNN_CACHE`, or else the user's cache folder. A user who has none gets a
     temporary one.
+
+    `limit` is in bytes, or a size such as "50GB"; by default `$RCNN_CACHE_LIMIT`, or else 20 GB. Past it, the
+    entries that were used longest ago are deleted, except those used through a `Cache` that is still alive.
     """
 
-    def __init__(self, folder: str | os.PathLike[str] | None = None) -> None:
+    def __init__(self, folder: str | os.PathLike[str] | None = None, limit: float | str | None = None) -> None:
+        self.limit = _in_bytes((os.environ.get("RCNN_CACHE_LIMIT") or DEFAULT_LIMIT) if limit is None else limit)
         chosen = folder or os.environ.get("RCNN_CACHE")
         self.folder = Path(chosen or platformdirs.user_cache_dir("rcnn-jax"))
         existing = next(place for place in (self.folder, *self.folder.absolute().parents) if os.access(place, os.F_OK))
@@ -37,6 +43,7 @@ class Cache:
         if self.is_temporary:
             self.folder = Path(tempfile.mkdtemp(prefix="rcnn-jax-"))
             atexit.register(shutil.rmtree, self.folder, ignore_errors=True)
+        self._pins, self._quota = Pins(self.folder), Quota(self.folder, self.limit)
         self._reused: dict[Path, bool] = {}
 
     @property
@@ -44,30 +51,37 @@ class Cache:
         """For JAX's compilation cache."""
         return self.folder / "compilations"
 
+    def check_compilations(self) -> None:
+        """Delete JAX's damaged compilations now, and note the checksums of this run's when it ends."""
+        remove_damaged_compilations(self.compilations)
+        atexit.register(remove_damaged_compilations, self.compilations)
+
     def path(self, stage: str, key: Any) -> Path:
         name = digest(key)
         return self.folder / "stages" / stage / name[:2] / f"{name}.safetensors"
 
+    def has(self, stage: str, key: Any) -> bool:
+        """Whether a result is stored, which then stays for this run. Only `load` and `fetch` check its content."""
+        return self._use(stage, key).exists()
+
     def load(self, stage: str, key: Any) -> Arrays | None:
         """The stored result, or None if it is absent or damaged."""
-        try:
-            return load_arrays(self.path(stage, key))
-        except (OSError, InputError):
-            return None
+        return read_entry(self._use(stage, key))
 
     def store(self, stage: str, key: Any, arrays: Mapping[str, Any]) -> None:
-        save_arrays(self.path(stage, key), arrays)
+        self._write(self._use(stage, key), arrays)
 
     def discard(self, stage: str, key: Any) -> None:
         self.path(stage, key).unlink(missing_ok=True)
 
     def fetch(self, stage: str, key: Any, compute: Callable[[], Arrays]) -> Arrays:
         """The stored result; computed and stored first, if need be."""
-        arrays = self.load(stage, key)
-        self._reused.setdefault(self.path(stage, key), arrays is not None)
+        path = self._use(stage, key)
+        arrays = read_entry(path)
+        self._reused.setdefault(path, arrays is not None)
         if arrays is None:
             arrays = compute()
-            self.store(stage, key, arrays)
+            self._write(path, arrays)
         return arrays
 
     def reused(self) -> Counter[str]:
@@ -89,17 +103,34 @@ class Cache:
     def sizes(self) -> Counter[str]:
         """Bytes by stage."""
         sizes: Counter[str] = Counter()
-        for stage, path in self._files():
-            sizes[stage] += path.stat().st_size
+        for file in stored_files(self.folder):
+            sizes[file.stage] += file.size
         return sizes
 
     def clear(self) -> None:
-        """Delete every entry, and nothing else that the folder holds."""
-        for _, path in self._files():
-            path.unlink(missing_ok=True)
+        """Delete every entry and what killed runs left, and nothing else that the folder holds."""
+        remove_leftovers(self.folder)
+        for file in stored_files(self.folder):
+            file.path.unlink(missing_ok=True)
 
-    def _files(self) -> Iterator[tuple[str, Path]]:
-        for path in self.folder.glob("stages/*/??/*"):
-            if _OUR_FILE.fullmatch(path.name):
-                yield path.parents[1].name, path
-        yield from (("compilations", path) for path in self.compilations.glob("jit_*-cache"))
+    def _use(self, stage: str, key: Any) -> Path:
+        path = self.path(stage, key)
+        self._pins.add(path)
+        return path
+
+    def _write(self, path: Path, arrays: Mapping[str, Any]) -> None:
+        content = encode_entry(path, arrays)
+        self._quota.make_room(len(content))
+        with atomic_write(path, scratch=self.folder / "runs") as file:
+            file.write(content)
+
+
+def _in_bytes(limit: float | str) -> int:
+    if isinstance(limit, int) and limit >= 0:
+        return limit
+    import pydantic  # slow to import, and most runs set no limit
+
+    try:
+        return int(pydantic.TypeAdapter(pydantic.ByteSize).validate_python(limit))
+    except pydantic.ValidationError:
+        raise InputError(f"the cache's limit ($RCNN_CACHE_LIMIT) must be a size such as 20GB; got {limit!r}") from None

@@ -2,9 +2,9 @@
 
 import hashlib
 import os
-import uuid
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from functools import lru_cache
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -13,23 +13,30 @@ import safetensors.numpy
 from safetensors import SafetensorError
 
 from rcnn_jax.errors import InputError
+from rcnn_jax.storage.claims import claimed_file, remove_abandoned
 
 Arrays = dict[str, np.ndarray]
 
 
+# Listing a folder before each of its files is written would take quadratic time.
+_remove_abandoned_once = lru_cache(maxsize=1024)(remove_abandoned)
+
+
 @contextmanager
-def atomic_write(path: Path) -> Iterator[BinaryIO]:
-    """A binary file that takes the name `path` only once it is complete and on the disk."""
+def atomic_write(path: Path, scratch: Path | None = None) -> Iterator[BinaryIO]:
+    """A binary file that takes the name `path` only once it is complete and on the disk.
+
+    Until then it lies beside `path`, or in `scratch` on the same disk. What killed writers left there is removed.
+    """
     path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".{uuid.uuid4().hex}.partial")
-    try:
+    folder = (scratch or path.parent).absolute()
+    _remove_abandoned_once(folder)
+    with claimed_file(folder, ".partial") as partial:
         with partial.open("wb") as file:
             yield file
             file.flush()
             os.fsync(file.fileno())
         partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
 
 
 def file_digest(path: Path) -> str:
@@ -38,11 +45,6 @@ def file_digest(path: Path) -> str:
             return hashlib.file_digest(file, "sha256").hexdigest()
     except OSError as error:
         raise InputError(f"{path}: {error.strerror}") from error
-
-
-def save_arrays(path: Path, arrays: Mapping[str, Any]) -> None:
-    with atomic_write(path) as file:
-        file.write(encode_arrays(arrays))
 
 
 def encode_arrays(arrays: Mapping[str, Any]) -> bytes:
