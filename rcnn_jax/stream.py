@@ -43,7 +43,10 @@ def parallel_map(
 
 @contextmanager
 def fork_join(threads: int | None) -> Iterator[Fork]:
-    """A map for short steps that may call it again. Idle threads take over steps; the caller does the rest."""
+    """Yield `fork(function, items)`, a parallel map whose function may itself call `fork`.
+
+    Idle threads take over some of the items, and the calling thread does the rest.
+    """
     if _thread_count(threads) == 1:
         yield lambda function, items: list(map(function, items))
         return
