@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from helpers import blobs, random_boxes
+from helpers import blobs, python, random_boxes
 from pycocotools import mask as coco_mask
 from scipy import ndimage
 from skimage import color
@@ -165,3 +165,55 @@ def test_each_box_is_suppressed_by_the_first_kept_box_that_overlaps_it(threshold
     for box in range(len(boxes)):
         expected.append(next((kept for kept in sorted(set(expected)) if overlaps[kept, box]), box))
     assert overlap.suppressors(boxes, threshold).tolist() == expected
+
+
+def test_components_merge_up_to_the_smaller_threshold():
+    assert segmentation.merge_threshold(np.float32(2), np.uint32(50), 100.0) == 4
+    assert [segmentation.has_boundary(*np.float32([weight, 4, 9])) for weight in (3, 4, 5)] == [False, False, True]
+
+
+EVERY_KERNEL = """
+import sys, numpy as np, rcnn_jax as rcnn
+from rcnn_jax.proposals import Strategy, hierarchies, similarity_term
+from rcnn_kernels import colour, grouping, overlap
+
+image, boxes = np.load(sys.argv[1]).values()
+term = similarity_term(lambda a, b, image_size: grouping.colour_similarity(a, b) / 2)
+strategies = [Strategy("HSV", 5), Strategy("Lab", 5, "SF"), Strategy("rgI", 8, "T", term)]
+found = [space(image) for space in colour.SPACES.values()]
+for tree in hierarchies(image, strategies):
+    found += tree.labels, tree.segments, tree.children, tree.boxes, tree.similarities()[:, 2:]
+found += rcnn.propose(image, strategies, min_side=1).boxes, rcnn.segment(image[:1], 5, min_size=1)
+found += overlap.iou(boxes, boxes), overlap.coverage(boxes, boxes)
+found += overlap.suppressors(boxes, 0.2), overlap.suppressors(boxes, 0.0)
+np.savez(sys.argv[2], *found)
+"""
+
+
+def test_kernels_give_the_same_results_as_plain_python(tmp_path):
+    image = blobs(0, 18, 24)
+    image[:3, :3] = 0
+    np.savez(tmp_path / "in.npz", image, random_boxes(np.random.default_rng(0), 30))
+    for flag in "01":
+        done = python(EVERY_KERNEL, tmp_path / "in.npz", tmp_path / f"{flag}.npz", NUMBA_DISABLE_JIT=flag)
+        assert not done.stderr
+    with np.load(tmp_path / "0.npz") as compiled, np.load(tmp_path / "1.npz") as plain:
+        for name in compiled:
+            np.testing.assert_array_equal(plain[name], compiled[name], name, strict=True)
+
+
+def test_damaged_compiled_kernels_are_replaced(tmp_path):
+    code = """
+from rcnn_kernels.segmentation import has_boundary
+print(has_boundary(2.0, 1.0, 3.0), len(has_boundary.stats.cache_hits))
+"""
+
+    def run():
+        return python(code, NUMBA_CACHE_DIR=str(tmp_path)).stdout.split()
+
+    assert run() == ["True", "0"]
+    for suffix in ("nbi", "nbc"):
+        (path,) = tmp_path.rglob(f"*.{suffix}")
+        path.write_bytes(path.read_bytes()[:100] + bytes(50) + path.read_bytes()[150:])
+        assert run() == ["True", "0"]
+    assert run() == ["True", "1"]

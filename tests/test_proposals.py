@@ -119,6 +119,16 @@ def test_a_users_term_and_colour_space_act_like_the_built_in_ones():
     np.testing.assert_array_equal(first.children, second.children)
 
 
+@pytest.mark.parametrize("numerator", [0.0, 1.0, -1.0])
+def test_a_term_that_is_not_finite_is_refused(numerator):
+    @similarity_term
+    def broken(a, b, image_size):
+        return numerator / (a[grouping.SIZE] + b[grouping.SIZE] < image_size / 2)  # only for the last merges
+
+    with pytest.raises(rcnn.InputError, match="broken returned NaN or infinity"):
+        rcnn.propose(blobs(0), [Strategy(k=20, extra_term=broken)])
+
+
 def test_proposals_do_not_import_jax():
     code = (
         "import sys, numpy, rcnn_jax, rcnn_jax.jobs; rcnn_jax.propose(numpy.zeros((9, 9))); print('jax' in sys.modules)"

@@ -22,6 +22,7 @@ _RELATIVE_TO_WHITE = (_SRGB_TO_XYZ / _SRGB_TO_XYZ.sum(axis=1, keepdims=True)).as
 
 
 def rgb(image: np.ndarray) -> np.ndarray:
+    """RGB: red, green and blue, unchanged."""
     return image.transpose(2, 0, 1).astype(float32, order="C")
 
 
@@ -51,6 +52,7 @@ def opponent(image: np.ndarray) -> np.ndarray:
 
 
 def hsv(image: np.ndarray) -> np.ndarray:
+    """HSV: hue, saturation and value, each scaled to 0..255."""
     planes = rgb(image)
     _to_hsv(*planes.reshape(3, -1))
     return planes
@@ -120,7 +122,7 @@ def _to_lab(first: np.ndarray, second: np.ndarray, third: np.ndarray) -> None:
 @kernel
 def _lab_curve(light: float32) -> float32:
     # Two steps of Halley's method give the cube root in vector registers, which cbrt() would not.
-    root = np.sqrt(np.sqrt(light))
+    root = np.sqrt(np.sqrt(max(light, float32(0.008856))))
     for _ in range(2):
         cube = root * root * root
         root *= (cube + light + light) / (cube + cube + light)

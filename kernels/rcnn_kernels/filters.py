@@ -8,7 +8,7 @@ from rcnn_kernels.jit import kernel
 
 
 def gaussian(sigma: float) -> np.ndarray:
-    """Taps of radius ceil(4 sigma) that sum to 1."""
+    """The weights of a one-dimensional Gaussian filter, cut off at 4 sigma and scaled to sum to 1."""
     radius = math.ceil(4 * sigma)
     taps = np.exp(-0.5 * (np.arange(-radius, radius + 1) / sigma) ** 2)
     return (taps / taps.sum()).astype(np.float32)
@@ -19,7 +19,7 @@ def blur(planes: np.ndarray, sigma: float) -> np.ndarray:
 
 
 def gradients(planes: np.ndarray, sigma: float) -> tuple[np.ndarray, np.ndarray]:
-    """d/dx and d/dy of the blurred planes."""
+    """The horizontal and vertical derivatives of the planes, after a Gaussian blur."""
     smooth = gaussian(sigma)
     offsets = np.arange(len(smooth), dtype=np.float32) - len(smooth) // 2
     derivative = smooth * offsets / sigma**2
@@ -28,7 +28,10 @@ def gradients(planes: np.ndarray, sigma: float) -> tuple[np.ndarray, np.ndarray]
 
 @kernel
 def correlate(planes: np.ndarray, down: np.ndarray, across: np.ndarray) -> np.ndarray:
-    """A separable filter. Both passes finish one row at a time, so the row never leaves the L1 cache."""
+    """Filter each plane down its columns and then across its rows.
+
+    Both passes finish one row at a time, so the row never leaves the L1 cache.
+    """
     channels, height, width = planes.shape
     radius = len(across) // 2
     result = np.zeros_like(planes)

@@ -26,11 +26,15 @@ def similarity_term(function: Term) -> Term:
 
     Every term has the same type once compiled, so one cached grouping kernel serves them all.
     """
-    return numba.cfunc("float64(float32[::1], float32[::1], float64)")(function)
+    if numba.config.DISABLE_JIT:
+        return function
+    # With NumPy's error model a division by zero gives infinity, which `similarity` refuses.
+    return numba.cfunc("float64(float32[::1], float32[::1], float64)", error_model="numpy")(function)
 
 
 @summing_kernel
 def histogram_intersection(first: np.ndarray, second: np.ndarray) -> float:
+    """The sum of the smaller value in each bin: 1 for equal normalised histograms, and 0 for disjoint ones."""
     total = np.float32(0)
     for i in range(len(first)):
         total += min(first[i], second[i])
@@ -39,32 +43,37 @@ def histogram_intersection(first: np.ndarray, second: np.ndarray) -> float:
 
 @kernel
 def colour_similarity(a: np.ndarray, b: np.ndarray) -> float:
+    """The intersection of two regions' colour histograms."""
     return histogram_intersection(a[COLOUR], b[COLOUR])
 
 
 @kernel
 def texture_similarity(a: np.ndarray, b: np.ndarray) -> float:
+    """The intersection of two regions' texture histograms."""
     return histogram_intersection(a[TEXTURE], b[TEXTURE])
 
 
 @kernel
 def size_similarity(a: np.ndarray, b: np.ndarray, image_size: float) -> float:
-    """High for small regions, so that they merge early."""
-    return 1 - (a[SIZE] + b[SIZE]) / image_size
+    """The share of the image that two regions leave uncovered. It makes small regions merge early."""
+    return 1 - float((a[SIZE] + b[SIZE]) / image_size)
 
 
 @kernel
 def fill_similarity(a: np.ndarray, b: np.ndarray, image_size: float) -> float:
-    """High for regions that together fill their box."""
+    """One minus the gap that two regions leave in their joint box, as a share of the image."""
     x1, y1, x2, y2 = _joint_box(a[BOX], b[BOX])
-    return 1 - ((x2 - x1) * (y2 - y1) - a[SIZE] - b[SIZE]) / image_size
+    return 1 - float(((x2 - x1) * (y2 - y1) - a[SIZE] - b[SIZE]) / image_size)
 
 
 @kernel
 def similarity(
     a: np.ndarray, b: np.ndarray, image_size: float, switches: tuple[bool, ...], extra_term: Term | None
 ) -> float:
-    """The sum of the terms switched on: colour, texture, size, fill, and the user's own."""
+    """The sum of the terms switched on: colour, texture, size, fill, and the user's own.
+
+    Raises `FloatingPointError` if the user's is not finite, as no merge could then be ranked against it.
+    """
     total = 0.0
     if switches[0]:
         total += colour_similarity(a, b)
@@ -75,7 +84,9 @@ def similarity(
     if switches[3]:
         total += fill_similarity(a, b, image_size)
     if extra_term is not None:
-        total += extra_term(a, b, image_size)
+        total += float(extra_term(a, b, np.float64(image_size)))
+        if not np.isfinite(total):
+            raise FloatingPointError
     return total
 
 
@@ -90,7 +101,10 @@ def merge_regions(a: np.ndarray, b: np.ndarray, merged: np.ndarray) -> None:
 
 
 def survey(labels: np.ndarray, colour: np.ndarray, texture: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The segments as regions `(n, 320)`, and their 4-connected pairs `(m, 2)`: sorted, and in both orders."""
+    """Describe each segment as a region `(n, 320)`, and list the pairs of segments that touch `(m, 2)`.
+
+    The pairs are sorted, and each is listed in both orders.
+    """
     count = len(colour)
     regions = np.zeros((count, REGION_LENGTH), np.float32)
     regions[:, COLOUR], regions[:, TEXTURE] = colour, texture
@@ -187,6 +201,7 @@ def _trace_borders(labels: np.ndarray, regions: np.ndarray) -> np.ndarray:
 
 @kernel
 def _stretch_ends(row: np.ndarray, above: np.ndarray, ends: np.ndarray) -> int:
+    """Write to `ends` the columns where either row changes label, then the width. Returns how many they are."""
     count = 0
     for x in range(1, len(row)):
         ends[count] = x
@@ -197,6 +212,7 @@ def _stretch_ends(row: np.ndarray, above: np.ndarray, ends: np.ndarray) -> int:
 
 @kernel
 def _current(holder: np.ndarray, region: int) -> int:
+    """The unmerged region that now contains the given one."""
     while holder[region] != region:
         holder[region] = holder[holder[region]]
         region = holder[region]

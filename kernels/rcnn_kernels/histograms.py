@@ -26,7 +26,10 @@ _PLANES = 3 + 3 * DIRECTIONS
 
 
 def pixel_bins(planes: np.ndarray) -> np.ndarray:
-    """`uint8 (H, 27, W)`: each pixel's bin in the 3 colour and 24 texture histograms. They serve any `k`."""
+    """`uint8 (H, 27, W)`: each pixel's bin in the 3 colour and 24 texture histograms.
+
+    The bins do not depend on the segments, so every segmentation of these planes shares them.
+    """
     bins = np.empty((planes.shape[1], _PLANES, planes.shape[2]), np.uint8)
     _quantise(planes, *gradients(planes, TEXTURE_SIGMA), bins)
     return bins
@@ -41,7 +44,7 @@ def histograms(bins: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, np.nda
 
 @kernel
 def directional_derivative(d_dx: Slope, d_dy: Slope, direction: int) -> Slope:
-    """The response at angle `direction * pi / 8`: two gradients serve all eight directions."""
+    """The derivative at the angle `direction * pi / 8`, as a mix of the horizontal and vertical ones."""
     return _COSINES[direction] * d_dx + _SINES[direction] * d_dy
 
 
@@ -74,7 +77,8 @@ def _count(bins: np.ndarray, labels: np.ndarray, segments: int) -> np.ndarray:
         for x in range(labels.shape[1]):
             segment = np.uint32(labels[y, x])
             for plane in range(3):
-                counts[segment, np.uint32(plane * COLOUR_BINS + bins[y, plane, x])] += 1
+                counts[segment, np.uint32(plane * COLOUR_BINS + int(bins[y, plane, x]))] += 1
             for plane in range(3 * DIRECTIONS):
-                counts[segment, np.uint32(COLOUR_LENGTH + plane * TEXTURE_BINS + bins[y, 3 + plane, x])] += 1
+                first_bin = COLOUR_LENGTH + plane * TEXTURE_BINS
+                counts[segment, np.uint32(first_bin + int(bins[y, 3 + plane, x]))] += 1
     return counts

@@ -4,6 +4,9 @@ Kernels are serial and release the GIL, so callers run them on plain threads; Nu
 layers abort when entered from several. Numba's cache notices edits to a kernel's own file only, so a
 kernel never calls one in another file. The largest arrays are made outside the kernels: NumPy asks Linux for huge
 pages, and Numba does not.
+
+With `NUMBA_DISABLE_JIT=1` a kernel runs as plain Python, for stepping through it. Where NumPy would round or overflow
+differently from Numba, the kernels convert with `float` or `int`.
 """
 
 from collections.abc import Callable
@@ -13,6 +16,8 @@ from typing import TypeVar
 import numba
 import numpy as np
 from numba.core import event
+
+from rcnn_kernels.checked_cache import CheckedCache
 
 Function = TypeVar("Function", bound=Callable)
 
@@ -47,8 +52,10 @@ def on_first_compilation(notify: Callable[[], None]) -> None:
 
 
 def _compile(function: Function, fastmath: set[str]) -> Function:
+    if numba.config.DISABLE_JIT:
+        return function
     # NumPy's error model drops the zero check before each division, which would block vectorising.
     compiled = numba.njit(function, nogil=True, error_model="numpy", fastmath=fastmath)
     with suppress(RuntimeError):  # raised when no folder is writable; each process then compiles anew
-        compiled.enable_caching()
+        compiled._cache = CheckedCache(function)
     return compiled

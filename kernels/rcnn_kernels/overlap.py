@@ -54,7 +54,7 @@ def _suppress(corners: np.ndarray, place: np.ndarray, threshold: float) -> np.nd
         if result[at] < 0:
             result[at] = best
             kept = x1[at], y1[at], x2[at], y2[at]
-            reach = (x2[at] - x1[at]) * (1.001 - threshold) / max(threshold, 1e-30)
+            reach = np.float64(x2[at] - x1[at]) * (1.001 - threshold) / max(threshold, 1e-30)
             first, end = np.searchsorted(x1, x1[at] - reach), np.searchsorted(x1, x1[at] + reach, "right")
             for other in range(np.uint64(first), np.uint64(end)):
                 overlaps = _pair_iou(kept, (x1[other], y1[other], x2[other], y2[other])) > threshold
@@ -75,7 +75,7 @@ def _intersection(a: Box, b: Box) -> float:
 
 @kernel
 def _area(box: Box) -> float:
-    return max(box[2] - box[0], 0.0) * max(box[3] - box[1], 0.0)
+    return max(float(box[2] - box[0]), 0.0) * max(float(box[3] - box[1]), 0.0)
 
 
 @kernel

@@ -15,20 +15,37 @@ _BLOCK = 256
 
 
 def sorted_edges(planes: np.ndarray) -> np.ndarray:
-    """Every edge of `float32 (3, H, W)` planes, by rising Euclidean distance. They serve any `k`."""
+    """The edges between neighbouring pixels of `float32 (3, H, W)` planes, by rising distance in colour."""
     edges = _weigh_edges(planes, np.empty(4 * planes[0].size, uint64))
     edges.sort()
     return edges
 
 
 def segment_graph(edges: np.ndarray, shape: tuple[int, ...], k: float, min_size: int) -> np.ndarray:
-    """`int32 (H, W)` labels, numbered from 0 in order of first appearance."""
+    """Merge pixels along the sorted edges into segments: `int32 (H, W)` labels, from 0 in order of appearance."""
     height, width = shape
     parent, size = np.arange(height * width, dtype=uint32), np.ones(height * width, uint32)
     threshold, refused = np.full(height * width, k, float32), np.empty((len(edges) + 1, 2), uint32)
     refusals = _merge_by_threshold(edges, width, k, parent, size, threshold, refused)
     _absorb_small(refused[:refusals], parent, size, min_size)
     return _number_components(parent).reshape(height, width)
+
+
+@kernel
+def has_boundary(difference: float32, first_threshold: float32, second_threshold: float32) -> np.bool:
+    """The paper's predicate (equations 3 and 4): two components stay apart if it holds, and merge if not.
+
+        D(C1, C2) = Dif(C1, C2) > min(Int(C1) + tau(C1), Int(C2) + tau(C2))
+
+    `difference` is Dif, the weight of the lightest edge between them. Each threshold is a `merge_threshold`.
+    """
+    return difference > min(first_threshold, second_threshold)
+
+
+@kernel
+def merge_threshold(internal_difference: float32, size: uint32, k: float) -> float32:
+    """Int(C) + tau(C), where tau(C) = k / |C| (equation 5): a small component needs strong evidence of a boundary."""
+    return internal_difference + float32(k) / float32(size)
 
 
 @kernel
@@ -41,7 +58,9 @@ def _merge_by_threshold(
     threshold: np.ndarray,
     refused: np.ndarray,
 ) -> int:
-    """The first pass. It lists the pairs that it refused, which are all that the second needs, and counts them.
+    """Join the components at the ends of each edge, lightest first, unless a boundary lies between them.
+
+    The pairs that stay apart are written to `refused`, for `_absorb_small`. Returns how many they are.
 
     The time goes to mispredicted branches and cache misses. So each block of edges is first sifted,
     without a branch, for those that still span two components.
@@ -53,10 +72,10 @@ def _merge_by_threshold(
         for i in range(_sift(edges[start : start + _BLOCK], steps, parent, spanning)):
             a, b = _find(parent, spanning[i, 0]), _find(parent, spanning[i, 1])
             weight = uint32(spanning[i, 2]).view(float32)
-            if (a != b) & (weight <= min(threshold[a], threshold[b])):
+            if (a != b) & (not has_boundary(weight, threshold[a], threshold[b])):
                 root = _union(parent, size, a, b)
                 # Edges rise, so this one is the largest in the component's spanning tree: Int(C).
-                threshold[root] = weight + float32(k) / float32(size[root])
+                threshold[root] = merge_threshold(weight, size[root], k)
             else:
                 refused[refusals, 0], refused[refusals, 1] = a, b
                 refusals += a != b
@@ -86,7 +105,10 @@ def _weigh_edges(planes: np.ndarray, edges: np.ndarray) -> np.ndarray:
 
 @kernel
 def _sift(edges: np.ndarray, steps: np.ndarray, parent: np.ndarray, spanning: np.ndarray) -> int:
-    """List (ancestor, ancestor, weight bits) of the edges whose ends have different near ancestors."""
+    """Copy to `spanning` the edges that may still join two components, and return how many they are.
+
+    An edge is dropped if its ends have the same great-grandparent. A row holds those two and the weight's bits.
+    """
     count = uint64(0)
     for edge in edges:
         first = uint32(uint32(edge) >> uint32(2))
@@ -100,6 +122,7 @@ def _sift(edges: np.ndarray, steps: np.ndarray, parent: np.ndarray, spanning: np
 
 @kernel
 def _absorb_small(pairs: np.ndarray, parent: np.ndarray, size: np.ndarray, min_size: int) -> None:
+    """Join each component smaller than `min_size` to a neighbour, across its lightest edge."""
     for i in range(len(pairs)):
         a, b = _find(parent, pairs[i, 0]), _find(parent, pairs[i, 1])
         if (a != b) & (min(size[a], size[b]) < min_size):
@@ -108,6 +131,7 @@ def _absorb_small(pairs: np.ndarray, parent: np.ndarray, size: np.ndarray, min_s
 
 @kernel
 def _find(parent: np.ndarray, node: uint32) -> uint32:
+    """The root pixel that stands for a node's component."""
     # Two hops nearly always reach the root, which makes the loop's test predictable.
     root = parent[parent[node]]
     while parent[root] != root:
@@ -118,6 +142,7 @@ def _find(parent: np.ndarray, node: uint32) -> uint32:
 
 @kernel
 def _union(parent: np.ndarray, size: np.ndarray, a: uint32, b: uint32) -> uint32:
+    """Hang the smaller of two components under the larger, and return the root."""
     root = a if size[a] >= size[b] else b
     size[root] = size[a] + size[b]
     parent[a] = parent[b] = root

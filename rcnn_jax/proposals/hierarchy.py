@@ -53,7 +53,7 @@ class Hierarchy:
 
     def similarities(self) -> np.ndarray:
         """(n - 1, 4): each merge's colour, texture, size and fill similarity, switched on or not."""
-        regions, image_size = self.regions(), float(self.labels.size)
+        regions, image_size = self.regions(), np.float64(self.labels.size)
         single_terms = [tuple(row) for row in np.eye(4, dtype=bool).tolist()]
         scores = [
             grouping.similarity(regions[a], regions[b], image_size, switches, None)
@@ -72,7 +72,7 @@ def segment(image: ArrayLike, k: float = 100, sigma: float = SIGMA, min_size: in
 
 
 def hierarchies(image: ArrayLike, preset: PresetLike = "fast", threads: int | None = None) -> list[Hierarchy]:
-    """One hierarchy for each strategy, in their order, at the image's own size."""
+    """Segment an image and merge its segments, once for each of the preset's strategies. The image is not shrunk."""
     pixels, strategies = as_image(image), as_preset(preset).strategies
     with fork_join(threads) as fork:
         grown = fork(partial(_grow_in_space, fork, pixels), _alike(strategies, attrgetter("space")))
@@ -81,20 +81,32 @@ def hierarchies(image: ArrayLike, preset: PresetLike = "fast", threads: int | No
 
 
 def _grow_in_space(fork: Fork, image: np.ndarray, strategies: Sequence[Strategy]) -> list[Hierarchy]:
-    """Strategies of one colour space share its edges and bins; those of one k share their segments too."""
+    """The hierarchies of strategies that have one colour space.
+
+    They share its edges and histogram bins, and those with the same k also share their segments.
+    """
     planes = _planes(image, strategies[0].space)
     edges, bins = fork(lambda prepare: prepare(planes), [partial(_edges, sigma=SIGMA), histograms.pixel_bins])
 
     def grow_at_k(same_k: Sequence[Strategy]) -> list[Hierarchy]:
         labels = segmentation.segment_graph(edges, planes.shape[1:], float(same_k[0].k), int(same_k[0].k))
         segments, pairs = grouping.survey(labels, *histograms.histograms(bins, labels))
-        trees = fork(lambda one: grouping.group(segments, pairs, one.switches, one.extra_term), same_k)
+        trees = fork(partial(_group, segments, pairs), same_k)
         return [Hierarchy(one, labels, segments, *tree) for one, tree in zip(same_k, trees, strict=True)]
 
     return list(chain(*fork(grow_at_k, _alike(strategies, attrgetter("k")))))
 
 
+def _group(segments: np.ndarray, pairs: np.ndarray, strategy: Strategy) -> tuple[np.ndarray, np.ndarray]:
+    try:
+        return grouping.group(segments, pairs, strategy.switches, strategy.extra_term)
+    except FloatingPointError:
+        name = getattr(strategy.extra_term, "__name__", strategy)
+        raise InputError(f"the similarity term {name} returned NaN or infinity; it must be finite") from None
+
+
 def _alike(strategies: Sequence[Strategy], feature: Callable[[Strategy], Hashable]) -> list[list[Strategy]]:
+    """Split strategies into groups that agree in a feature."""
     return [[one for one in strategies if feature(one) == value] for value in dict.fromkeys(map(feature, strategies))]
 
 

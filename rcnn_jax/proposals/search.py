@@ -17,6 +17,8 @@ from rcnn_kernels.overlap import nms
 
 
 class Proposals(NamedTuple):
+    """Boxes that may hold objects, and where in the search each came from."""
+
     boxes: np.ndarray
     """float32 (N, 4), best first."""
     origins: np.ndarray
