@@ -1,14 +1,12 @@
 """From arguments to a command's settings."""
 
 import argparse
-import io
-import re
 from collections.abc import Callable, Sequence
-from contextlib import redirect_stderr
 from functools import partial, wraps
-from typing import Any
+from typing import Any, NoReturn
 
 import tyro
+from tyro import _errors as mistakes
 
 from rcnn_jax.errors import InputError
 from rcnn_jax.recipe import RECIPES, Recipe
@@ -16,17 +14,9 @@ from rcnn_jax.recipe import RECIPES, Recipe
 
 def parse(command: Callable[..., Any], arguments: Sequence[str], **options: Any) -> Any:
     """Make a dataclass from flags, which come from its fields."""
-    panel = io.StringIO()
-    try:
-        with redirect_stderr(panel):
-            name, config = f"rcnn {command.__name__.lower()}", (tyro.conf.FlagCreatePairsOff,)
-            return tyro.cli(command, prog=name, args=arguments, config=config, **options)
-    except SystemExit as stop:
-        if not stop.code:
-            raise
-        # tyro explains a mistake in a titled, boxed panel; ours take one line.
-        words = re.sub(r"\x1b\[[0-9;]*m|[\u2500-\u257f]", " ", panel.getvalue().strip().partition("\n")[2]).split()
-        raise InputError(" ".join(words)) from None
+    name, config = f"rcnn {command.__name__.lower()}", (tyro.conf.FlagCreatePairsOff,)
+    with mistakes.on_parse_error(_refuse):
+        return tyro.cli(command, prog=name, args=arguments, config=config, **options)
 
 
 def run(command: Callable[..., int | None], arguments: Sequence[str]) -> int | None:
@@ -41,6 +31,27 @@ def run(command: Callable[..., int | None], arguments: Sequence[str]) -> int | N
 
 def chosen_recipe(arguments: Sequence[str]) -> Recipe:
     """`--recipe` is read first, as it sets the defaults of the other flags."""
-    parser = argparse.ArgumentParser("rcnn", add_help=False, allow_abbrev=False)
+    parser = argparse.ArgumentParser("rcnn", add_help=False, allow_abbrev=False, exit_on_error=False)
     parser.add_argument("--recipe", choices=RECIPES, default="quick")
-    return RECIPES[parser.parse_known_args(arguments)[0].recipe]
+    try:
+        return RECIPES[parser.parse_known_args(arguments)[0].recipe]
+    except argparse.ArgumentError as error:
+        raise InputError(str(error)) from None
+
+
+def _refuse(event: mistakes.ParseErrorEvent, /) -> NoReturn:
+    """Say in one line what tyro would explain in a panel."""
+    match event:
+        case mistakes.InstantiationFailure(argument=None):  # a settings class has refused, in its own words
+            raise InputError(event.message)
+        case mistakes.UnrecognizedArgs(tokens=tokens) | mistakes.MissingArgs(unrecognized_tokens=tokens) if tokens:
+            cause = f"unrecognised: {' '.join(tokens)}"
+        case mistakes.MissingArgs():
+            cause = f"missing {', '.join(one.arg.display_name() for one in event.missing_arguments)}"
+        case mistakes.InvalidChoice():
+            cause = f"{event.argument.display_name()} must be one of {', '.join(event.choices)}; got {event.value!r}"
+        case mistakes.BadValue(argument=flag) | mistakes.InstantiationFailure(argument=flag) if flag:
+            cause = f"{flag.display_name()} needs a value of the form {flag.lowered.metavar}"
+        case _:
+            cause = "these flags do not go together"
+    raise InputError(f"{cause}; see `{event.prog} --help`")
