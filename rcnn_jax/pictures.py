@@ -7,13 +7,12 @@ from functools import cache
 from pathlib import Path
 
 import numpy as np
-from numpy.typing import ArrayLike
 from PIL import Image, ImageDraw, ImageFont
 
 from rcnn_jax.boxes import rescale
 from rcnn_jax.datasets import Sample
 from rcnn_jax.detections import Detections
-from rcnn_jax.images import as_image, fitted_shape, load_image, resize
+from rcnn_jax.images import ImageLike, as_image, fitted_shape, load_image, resize
 from rcnn_jax.storage import output_file
 from rcnn_jax.stream import parallel_map
 
@@ -27,7 +26,7 @@ def class_colour(label: int) -> Colour:
     return round(255 * red), round(255 * green), round(255 * blue)
 
 
-def draw(image: ArrayLike, detections: Detections) -> np.ndarray:
+def draw(image: ImageLike, detections: Detections) -> np.ndarray:
     """A copy of the image with each detection's box, class and score."""
     return draw_boxes(
         as_image(image), detections.boxes, [class_colour(n) for n in detections.labels], captions_of(detections)

@@ -9,6 +9,7 @@ import io
 import logging
 import os
 import sys
+import warnings
 from collections.abc import Sequence
 from importlib.metadata import version
 
@@ -60,6 +61,10 @@ def _set_up_output() -> None:
     """Messages go to standard error, and results to standard output, in UTF-8 on every system."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
+    # Pillow warns from 89 megapixels, which phones exceed; we have a limit of our own.
+    warnings.filterwarnings("ignore", "Image size .* could be decompression bomb")
+    for decoder in ("tifffile", "imagecodecs"):  # their remarks name no file; a damaged one gets a message of ours
+        logging.getLogger(decoder).setLevel(logging.CRITICAL)
     log = logging.getLogger("rcnn_jax")
     log.handlers = [logging.StreamHandler(sys.stderr)]
     log.setLevel(logging.INFO)
