@@ -1,7 +1,7 @@
 """Writing into users' folders without overwriting what is theirs.
 
 A hidden list in the folder holds the hash and name of each file that we wrote there. Only a file that
-still matches may be replaced, and no listed file is taken for an input.
+still matches is ours: it may be replaced, and it is not taken for an input.
 """
 
 import hashlib
@@ -27,7 +27,7 @@ def check_replaceable(path: Path) -> None:
     if blocker := next((parent for parent in path.parents if parent.is_file()), None):
         raise InputError(f"{blocker}: is a file, not a folder")
     if path.exists():
-        entry = file_digest(path), quote(path.name)
+        entry = file_digest(path), _listed_name(path.name)
         if entry not in _remembered_entries(path.parent) and entry not in _entries(path.parent):
             raise InputError(f"{path}: exists, and is not as rcnn wrote it; move it, or choose another output")
 
@@ -39,13 +39,12 @@ def output_file(path: Path) -> Iterator[BinaryIO]:
         yield file
         file.flush()
         # Listed before it takes its name, so that a kill in between leaves no file that looks foreign.
-        with (path.parent / LEDGER).open("a", encoding="ascii") as ledger:
-            ledger.write(f"\n{file_digest(Path(file.name))} {quote(path.name)}")
+        _add_entry(path, file_digest(Path(file.name)))
 
 
 def write_text(path: Path, text: str) -> None:
     with output_file(path) as file:
-        file.write(text.encode("utf-8"))
+        file.write(legible(text).encode("utf-8"))
 
 
 def write_json(path: Path, document: Any) -> None:
@@ -53,17 +52,43 @@ def write_json(path: Path, document: Any) -> None:
 
 
 def without_outputs(folder: Path, names: list[str]) -> list[str]:
-    """Those of a folder's file names that we did not write."""
-    ours = {name for _, name in _entries(folder)} if LEDGER in names else set()
-    return [name for name in names if quote(name) not in ours] if ours else names
+    """A folder's file names, but for those of files that are as we wrote them."""
+    if LEDGER not in names:
+        return names
+    entries = _entries(folder)
+    listed = {name for _, name in entries}
+
+    def is_ours(name: str) -> bool:
+        path, key = folder / name, _listed_name(name)
+        return key in listed and path.is_file() and (file_digest(path), key) in entries
+
+    return [name for name in names if not is_ours(name)]
+
+
+def legible(text: object) -> str:
+    """Text that UTF-8 can hold: the stray bytes of a file name in another encoding are spelt out, as in JSON."""
+    return str(text).encode("utf-8", "backslashreplace").decode("utf-8")
 
 
 def safe_name(text: object) -> str:
     """A file name for any text, legal on every system. Different texts get different names."""
-    name = re.sub(r'[\x00-\x1f<>:"/\\|?*%]|^\.|[. ]$', lambda found: f"%{ord(found[0]):02X}", str(text))
+    illegal = r'[\x00-\x1f<>:"/\\|?*%\ud800-\udfff]|^\.|[. ]$'
+    name = re.sub(illegal, lambda found: f"%{ord(found[0]):02X}", str(text))
     if len(name.encode()) > 200:
         return f"{name[:40]}-{hashlib.sha256(name.encode()).hexdigest()[:16]}"
     return name
+
+
+def _listed_name(name: str) -> str:
+    return quote(name, errors="surrogatepass")
+
+
+def _add_entry(path: Path, content_hash: str) -> None:
+    from filelock import FileLock
+
+    # On Windows and network disks, two appends at once can overwrite each other.
+    with FileLock(path.parent / f"{LEDGER}.lock"), (path.parent / LEDGER).open("a", encoding="ascii") as ledger:
+        ledger.write(f"\n{content_hash} {_listed_name(path.name)}")
 
 
 def _entries(folder: Path) -> set[tuple[str, str]]:
