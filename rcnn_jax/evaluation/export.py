@@ -48,4 +48,4 @@ class Export:
 
     def _draw(self, item: tuple[ImageFile, Detections]) -> None:
         file, detections = item
-        save_picture(self.picture_path(file), draw(load_image(file.path), detections))
+        save_picture(self.picture_path(file), draw(load_image(file.path, file.page), detections))

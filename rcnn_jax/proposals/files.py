@@ -2,7 +2,7 @@
 
 import pickle
 import zipfile
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import BinaryIO
 
@@ -12,12 +12,32 @@ from rcnn_jax.datasets import ImageFile
 from rcnn_jax.errors import InputError
 from rcnn_jax.proposals.sources import GivenProposals
 from rcnn_jax.storage import check_replaceable, output_file
+from rcnn_jax.storage.outputs import legible
 
 Entries = Iterable[tuple[str | int, np.ndarray]]
 """Each image's id and boxes."""
 
 # MATLAB's rows are y1, x1, y2, x2, counted from 1 and inclusive.
 _SWAP_AXES, _FROM_ONE = [1, 0, 3, 2], np.array([1.0, 1.0, 0.0, 0.0])
+
+
+class _StoredProposals(Mapping[str, np.ndarray]):
+    """A file's boxes by image id. The file spells out ids that are not UTF-8, so look-ups do too."""
+
+    def __init__(self, boxes: GivenProposals) -> None:
+        self.boxes = boxes
+
+    def __getitem__(self, image_id: str) -> np.ndarray:
+        return self.boxes[legible(image_id)]
+
+    def __contains__(self, image_id: object) -> bool:
+        return legible(image_id) in self.boxes
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.boxes)
+
+    def __len__(self) -> int:
+        return len(self.boxes)
 
 
 def check_destination(path: Path) -> None:
@@ -38,7 +58,7 @@ def read_proposals(path: Path, files: Sequence[ImageFile] = ()) -> GivenProposal
     if path.suffix.lower() not in (".npz", ".mat") or not path.is_file():
         raise InputError(f"{path}: proposals are read from an existing .npz or .mat file")
     try:
-        return (
+        return _StoredProposals(
             _read_mat(path, files)
             if path.suffix.lower() == ".mat"
             else np.lib.npyio.NpzFile(path.open("rb"), own_fid=True)
@@ -60,7 +80,7 @@ def _read_mat(path: Path, files: Sequence[ImageFile]) -> GivenProposals:
     if len(ids) != len(cells):
         raise InputError(f"{path}: holds {len(cells):,} images' boxes, but the split has {len(ids):,} images")
     return {
-        str(i): (rows.reshape(-1, 4) - _FROM_ONE)[:, _SWAP_AXES].astype(np.float32)
+        legible(i): (rows.reshape(-1, 4) - _FROM_ONE)[:, _SWAP_AXES].astype(np.float32)
         for i, rows in zip(ids, cells, strict=True)
     }
 
@@ -69,14 +89,14 @@ def _write_npz(file: BinaryIO, entries: Entries) -> None:
     """Member by member, as `np.savez` would need them all in memory."""
     with zipfile.ZipFile(file, "w") as archive:
         for image_id, boxes in entries:
-            with archive.open(zipfile.ZipInfo(f"{image_id}.npy"), "w") as member:
+            with archive.open(zipfile.ZipInfo(f"{legible(image_id)}.npy"), "w") as member:
                 np.save(member, boxes)
 
 
 def _write_mat(file: BinaryIO, entries: Entries) -> None:
     from scipy.io import savemat
 
-    pairs = [(str(image_id), boxes[:, _SWAP_AXES] + _FROM_ONE) for image_id, boxes in entries]
+    pairs = [(legible(image_id), boxes[:, _SWAP_AXES] + _FROM_ONE) for image_id, boxes in entries]
     # Filled cell by cell, or lists of equal length would be stacked into one matrix.
     cells = np.empty((2, len(pairs)), object)
     for index, pair in enumerate(pairs):
