@@ -3,10 +3,21 @@
 import html
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 _PREVIEW = 20
+
+
+class Names(list[str]):
+    """A list of class names. Compared with one name it gives a mask, as an array would."""
+
+    def __eq__(self, other: object) -> Any:
+        return np.array([name == other for name in self], bool) if isinstance(other, str) else super().__eq__(other)
+
+    def __ne__(self, other: object) -> Any:
+        return ~(self == other) if isinstance(other, str) else super().__ne__(other)
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,9 +53,9 @@ class Detections:
         return zip(best.names, best.scores, np.rint(best.boxes).astype(int).tolist(), strict=True)
 
     @property
-    def names(self) -> list[str]:
-        """Each detection's class name."""
-        return [self.classes[label] for label in self.labels]
+    def names(self) -> Names:
+        """Each detection's class name, so that `detections[detections.names == "cat"]` selects the cats."""
+        return Names(self.classes[label] for label in self.labels)
 
     def with_classes(self, classes: Sequence[str]) -> "Detections":
         """Labelled with indices into `classes`, by name. Detections of other classes are dropped."""

@@ -32,7 +32,8 @@ def coco_precisions(dataset: Dataset, detections: Iterable[Detections]) -> dict[
             entry = {"image_id": image, "category_id": ids[dataset.classes[label]], "bbox": to_xywh(box)}
             # An area outside every range is how pycocotools can be made to ignore a difficult object.
             truth.append(entry | {"iscrowd": crowd} | ({"area": -1} if not crowd and sample.difficult[index] else {}))
-    results = list(coco_results(zip(images, detections, strict=True), ids))
+    found = zip(images, detections, strict=True)
+    results = [{"image_id": image} | result for image, some in found for result in coco_results(some, ids)]
     with redirect_stdout(io.StringIO()):
         run = evaluation.COCOeval(*(_index(images, ids.values(), entries) for entries in (truth, results)), "bbox")
         run.params.areaRng, run.params.maxDets = run.params.areaRng[:1], [100]

@@ -12,9 +12,10 @@ from typing import Any, TextIO
 import numpy as np
 
 from rcnn_jax.datasets import Dataset, ImageFile
-from rcnn_jax.datasets.coco import from_xywh, id_text, to_xywh
+from rcnn_jax.datasets.coco import from_xywh, to_xywh
 from rcnn_jax.datasets.parsing import number, read_json, reading
 from rcnn_jax.detections import Detections
+from rcnn_jax.evaluation.result_ids import NamedClass, NamedImage, describe, match_classes, match_images
 from rcnn_jax.storage import output_file, safe_name
 
 Found = Iterable[tuple[ImageFile, Detections]]
@@ -42,16 +43,17 @@ def write_json(path: Path, found: Found) -> None:
 
 
 def write_coco(path: Path, found: Found, ids: Mapping[str, int]) -> None:
-    """Classes that have no id are left out."""
+    """Each result also names its image and class, so that it can be scored on a data set with other ids."""
+    described = (({"image_id": file.id} | describe(file), some) for file, some in found)
     with _text_output(path) as stream:
-        _dump_list(stream, coco_results(((file.id, some) for file, some in found), ids))
+        _dump_list(stream, (image | result for image, some in described for result in coco_results(some, ids)))
 
 
-def coco_results(found: Iterable[tuple[str | int, Detections]], ids: Mapping[str, int]) -> Iterator[dict[str, Any]]:
-    for image_id, some in found:
-        for name, score, box in _rows(some):
-            if name in ids:
-                yield {"image_id": image_id, "category_id": ids[name], "bbox": to_xywh(box), "score": score}
+def coco_results(detections: Detections, ids: Mapping[str, int]) -> Iterator[dict[str, Any]]:
+    """One image's COCO results, but for its id. Classes that have no id are left out."""
+    for name, score, box in _rows(detections):
+        if name in ids:
+            yield {"category_id": ids[name], "category_name": name, "bbox": to_xywh(box), "score": score}
 
 
 def write_csv(path: Path, found: Found) -> None:
@@ -95,35 +97,38 @@ def write_voc(paths: Mapping[str, Path], found: Found) -> None:
 
 
 def read_coco(path: Path, dataset: Dataset) -> list[Detections]:
-    """Another detector's COCO results, for each sample of the data set."""
-    labels = {str(category): dataset.classes.index(name) for name, category in category_ids(dataset).items()}
-    # Converters to COCO make numbers of ids such as 000012.
-    ids = [file.id for file in dataset.files or dataset.samples]
-    images = {str(i).lstrip("0") or "0": i for i in ids} | {str(i): i for i in ids}
-    rows = defaultdict(list)
+    """COCO results, ours or another detector's, for each sample of the data set."""
     results = read_json(path)
     with reading(path):
         if not isinstance(results, list):
             raise ValueError("not COCO results, which are a list of image_id, category_id, bbox and score")
+        by_image = defaultdict(list)
         for result in results:
-            for field, known in (("image_id", images), ("category_id", labels)):
-                if id_text(result[field]) not in known:
-                    raise ValueError(f"the {field} {result[field]} is not in the data set")
-            row = (
-                *from_xywh(result["bbox"]),
-                number(result["score"], "a score"),
-                labels[id_text(result["category_id"])],
-            )
-            rows[images[id_text(result["image_id"])]].append(row)
-    tables = (np.array(rows[sample.id], np.float32).reshape(-1, 6) for sample in dataset)
-    found = (Detections(table[:, :4], table[:, 4], table[:, 5].astype(np.int32), dataset.classes) for table in tables)
-    return [some[np.argsort(-some.scores, kind="stable")] for some in found]
+            by_image[NamedImage.of(result)].append(result)
+        images = match_images(by_image, dataset)
+        ours = all(image.hash for image in by_image)
+        names = match_classes(dict.fromkeys(map(NamedClass.of, results)), category_ids(dataset), by_name=ours)
+        labels = {named: dataset.classes.index(name) for named, name in names.items()}
+        chosen = ([result for image in some for result in by_image[image]] for some in images)
+        return [_as_detections(some, labels, dataset.classes) for some in chosen]
+
+
+def _as_detections(results: list[Any], labels: Mapping[NamedClass, int], classes: tuple[str, ...]) -> Detections:
+    rows = [
+        (*from_xywh(result["bbox"]), number(result["score"], "a score"), labels[named])
+        for result in results
+        if (named := NamedClass.of(result)) in labels
+    ]
+    table = np.array(rows, np.float32).reshape(-1, 6)
+    found = Detections(table[:, :4], table[:, 4], table[:, 5].astype(np.int32), classes)
+    return found[np.argsort(-found.scores, kind="stable")]
 
 
 def _rows(found: Detections) -> Iterator[tuple[str, float, list[float]]]:
     return zip(
         found.names,
-        found.scores.astype(float).round(7).tolist(),
+        # The fewest digits that give the same float32 back: rounding would tie small scores, and change their ranks.
+        found.scores.astype(str).astype(float).tolist(),
         found.boxes.astype(float).round(3).tolist(),
         strict=True,
     )
