@@ -1,6 +1,7 @@
 """The same labelled images, written as each tool exports them."""
 
 import json
+from urllib.parse import quote
 from xml.sax.saxutils import escape, quoteattr
 
 from helpers import save_image
@@ -100,6 +101,37 @@ def cvat(root):
     write(root / "annotations.xml", text + "</annotations>\n")
 
 
+def labelme(root):
+    write_images(root / "images")
+    for stem, objects in IMAGES.items():
+        shapes = [{"label": n, "points": [[c, b], [a, d]], "shape_type": "rectangle"} for n, a, b, c, d in objects]
+        document = {"shapes": shapes, "imagePath": f"..\\images\\{stem}.jpg", "imageHeight": 60, "imageWidth": 80}
+        write(root / "labels" / f"{stem}.json", json.dumps(document, indent=1))
+
+
+def label_studio_result(name, x1, y1, x2, y2, **more):
+    value = {"x": x1 / 0.8, "y": y1 / 0.6, "width": (x2 - x1) / 0.8, "height": (y2 - y1) / 0.6}
+    return {"original_width": 80, "original_height": 60, "value": value | {"rectanglelabels": [name]} | more}
+
+
+def label_studio(root):
+    write_images(root / "images")
+    tasks = [
+        {
+            "annotations": [{"result": [label_studio_result(*found) for found in objects]}],
+            "data": {"image": f"/data/upload/3/0a1b2c3d-{quote(stem)}.jpg"},
+        }
+        for stem, objects in IMAGES.items()
+    ]
+    write(root / "project.json", json.dumps(tasks, indent=1))
+
+
+def table(root):
+    write_images(root / "images")
+    rows = [f"{stem}.jpg,{n},{a},{b},{c},{d}\n" for stem, objects in IMAGES.items() for n, a, b, c, d in objects]
+    write(root / "boxes.csv", "".join(["filename,class,xmin,ymin,xmax,ymax\n", *rows, "empty.jpg,,,,,\n"]))
+
+
 LAYOUTS = {
     "voc devkit": voc,
     "voc annots": lambda root: voc(root, "images", "annots"),
@@ -111,4 +143,7 @@ LAYOUTS = {
     "darknet": darknet,
     "labelimg yolo": lambda root: darknet(root, ".", "classes.txt"),
     "cvat": cvat,
+    "labelme": labelme,
+    "label studio": label_studio,
+    "csv": table,
 }

@@ -60,6 +60,9 @@ def test_every_layout_loads_the_same_boxes_however_it_was_saved(tmp_path, layout
         ("ultralytics", "data.yaml"),
         ("darknet", "obj.names"),
         ("cvat", "annotations.xml"),
+        ("labelme", "labels"),
+        ("label studio", "project.json"),
+        ("csv", "boxes.csv"),
     ],
 )
 def test_the_annotation_file_serves_for_its_folder(tmp_path, layout, file):
@@ -69,9 +72,11 @@ def test_the_annotation_file_serves_for_its_folder(tmp_path, layout, file):
     assert all(sample.path.exists() for sample in dataset)
 
 
-def test_several_formats_are_listed_as_choices(tmp_path):
+def test_several_formats_are_listed_as_choices_once_they_differ(tmp_path):
     writers.voc(tmp_path, "images")
     writers.cvat(tmp_path)
+    assert contents(load_dataset(tmp_path)) == IMAGES
+    write(tmp_path / "Annotations" / "empty.xml", voc_xml([("Cat", 1, 1, 9, 9)]))
     with pytest.raises(InputError, match=r"Annotations \(VOC\), .*annotations\.xml \(CVAT\)"):
         load_dataset(tmp_path)
 
@@ -184,7 +189,8 @@ def test_yolo_polygons_absent_files_and_odd_names(tmp_path):
         ("9 .5 .5 .1 .1", "index 9"),
         ("0 0,5 .5 .1 .1", "'0,5'"),
         ("0 40 30 9 9", "not pixels"),
-        ("0 .5 .5 .1 .1 .9", "6 fields"),
+        ("0 .5 .5 .1", "4 fields"),
+        ("0 .95 .3 .5 .4 .5", "score must come last"),
     ],
 )
 def test_bad_yolo_rows_name_file_line_and_cause(tmp_path, row, cause):

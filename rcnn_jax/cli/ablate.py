@@ -1,5 +1,6 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Literal, get_args
 
@@ -10,6 +11,7 @@ from rcnn_jax.cli import common
 from rcnn_jax.cli.flags import (
     CacheFolder,
     Data,
+    ImageSize,
     Json,
     RecipeFlags,
     RecipeName,
@@ -28,8 +30,9 @@ class Ablate:
     data: Data
     out: Annotated[Path, arg(metavar="DIR")]
     """A folder for the Markdown and CSV tables."""
-    split: Split = "train"
+    split: Split = None
     test_split: Split = None
+    image_size: ImageSize = None
     studies: Annotated[tuple[Study | Literal["proposals"], ...], arg(metavar="NAME...")] = (
         *get_args(Study),
         "proposals",
@@ -60,12 +63,13 @@ def main(arguments: Sequence[str]) -> None:
         check_replaceable(options.out / name)
     if options.save:
         check_folder(options.save)
-    test = verified(common.read_dataset(options.data, options.test_split, ["val", "test"]), options.skip_unreadable)
+    read = partial(common.read_dataset, options.data, image_size=options.image_size)
+    test = verified(read(options.test_split, ["val", "test"]), options.skip_unreadable)
     studies, tables = [study for study in options.studies if study != "proposals"], {}
     if options.save and not studies:
         raise InputError("--save needs a study of the detector, such as negatives or nms")
     if studies:
-        train = verified(common.read_dataset(options.data, options.split), options.skip_unreadable)
+        train = verified(read(options.split, ["train"]), options.skip_unreadable)
         ablation = Ablation(train, test, options.settings, cache, options.pretrain_steps)
         tables["detector"] = ablation.run(studies)
         if options.save:

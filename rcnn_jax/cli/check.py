@@ -4,13 +4,16 @@ from pathlib import Path
 from rcnn_jax.cli.common import show
 from rcnn_jax.cli.flags import (
     Data,
+    ImageSize,
     Json,
     Split,
 )
 from rcnn_jax.cli.parsing import run
 
 
-def check(data: Data, split: Split = None, sheet: Path | None = None, json: Json = False) -> int:
+def check(
+    data: Data, split: Split = None, image_size: ImageSize = None, sheet: Path | None = None, json: Json = False
+) -> int:
     """Show what is read from a data set, by class, and each problem by file. Fails if a file is unreadable.
 
     Args:
@@ -21,9 +24,11 @@ def check(data: Data, split: Split = None, sheet: Path | None = None, json: Json
     from rcnn_jax.pictures import contact_sheet, save_picture
 
     errors: list[str] = []
-    dataset = load_dataset(data, split, errors=errors)
+    dataset = load_dataset(data, split, errors=errors, image_size=image_size)
     broken = unreadable(dataset)
     errors += broken.values()
+    if not dataset.samples and not errors:
+        errors.append(f"{data}: none of the images is labelled")
     if sheet and (readable := [sample for sample in dataset if sample not in broken]):
         save_picture(sheet, contact_sheet(readable, dataset.classes))
     counts = dict(zip(dataset.classes, dataset.box_counts().tolist(), strict=True))

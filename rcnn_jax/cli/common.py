@@ -33,10 +33,10 @@ def announce_jax_compilation(cache: "Cache") -> None:
         log.info("Compiling the network, which later runs on images of similar shape will not need to.")
 
 
-def read_dataset(path: Path, split: str | None, prefer: Sequence[str] = ()) -> "Dataset":
+def read_dataset(path: Path, split: str | None, prefer: Sequence[str] = (), **options: Any) -> "Dataset":
     from rcnn_jax.datasets import load_dataset
 
-    dataset = load_dataset(path, split, prefer)
+    dataset = load_dataset(path, split, prefer, **options)
     log.info(f"Read {dataset.summary()} (split: {dataset.split or 'all'}).")
     return dataset
 

@@ -6,6 +6,7 @@ from rcnn_jax.cli.flags import (
     BaseWeights,
     CacheFolder,
     Data,
+    ImageSize,
     Json,
     Model,
     ProposalFile,
@@ -20,6 +21,7 @@ from rcnn_jax.recipe import Protocol
 def evaluate(
     data: Data,
     split: Split = None,
+    image_size: ImageSize = None,
     model: Model = "voc",
     detections: Path | None = None,
     protocol: Protocol = "voc07",
@@ -39,7 +41,7 @@ def evaluate(
         similar: For that page, groups of similar classes, as in: cat,dog car,bus
     """
     store = common.open_cache(cache)
-    dataset = common.read_dataset(data, split, prefer=["val", "test"])
+    dataset = common.read_dataset(data, split, ["val", "test"], image_size=image_size, keep_missing=bool(detections))
 
     from rcnn_jax.evaluation.files import read_coco
     from rcnn_jax.evaluation.report import evaluate, score_detections

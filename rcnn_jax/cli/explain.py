@@ -8,6 +8,7 @@ from rcnn_jax.cli import common
 from rcnn_jax.cli.flags import (
     BaseWeights,
     CacheFolder,
+    ImageSize,
     Json,
     Model,
     Split,
@@ -21,6 +22,7 @@ def explain(
     model: Model = "voc",
     data: Path | None = None,
     split: Split = None,
+    image_size: ImageSize = None,
     figure: Path | None = None,
     weights: BaseWeights = None,
     cache: CacheFolder = None,
@@ -38,7 +40,7 @@ def explain(
     from rcnn_jax.evaluation.files import as_json
     from rcnn_jax.explain.image_page import explain
 
-    dataset = common.read_dataset(data, split) if data else None
+    dataset = common.read_dataset(data, split, image_size=image_size) if data else None
     common.announce_jax_compilation(store)
     traced = explain(image, out, Detector.load(model, weights), dataset, figure)
     document = {"page": str(out), "detections": as_json(traced.detections), "seconds": traced.seconds}

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Literal
 
 from tyro.conf import OmitArgPrefixes, Positional, arg
 
@@ -18,13 +18,15 @@ if TYPE_CHECKING:
 
 
 Json = Annotated[bool, arg(help="Print one JSON document.")]
-Data = Annotated[
-    Positional[Path], arg(metavar="DATA", help="A VOC, COCO, YOLO or CVAT folder, or its annotation file.")
-]
+Data = Annotated[Positional[Path], arg(metavar="DATA", help="A folder of labelled images, or its annotation file.")]
 Inputs = Annotated[
     Positional[list[Path]], arg(metavar="INPUT", help="Image files, folders, or a data set with --split.")
 ]
 Split = Annotated[str | None, arg(metavar="S", help="A split's name, or a text file of image ids.")]
+ImageSize = Annotated[
+    Literal["stated", "real"] | None,
+    arg(help="Where labels state another size than their image's, the one that the boxes were drawn at."),
+]
 Model = Annotated[str, arg(metavar="M", help="A model's folder, or the built-in voc.")]
 BaseWeights = Annotated[str | None, arg(metavar="FILE", help="A local copy of the model's ImageNet weights.")]
 CacheFolder = Annotated[

@@ -11,6 +11,7 @@ from rcnn_jax.cli.flags import (
     CacheFolder,
     Data,
     Distributed,
+    ImageSize,
     Json,
     ProposalFile,
     RecipeFlags,
@@ -30,6 +31,7 @@ class Train:
     out: Annotated[Path, arg(metavar="DIR")]
     """A folder for the model, and the log and plot of its losses."""
     split: Split = None
+    image_size: ImageSize = None
     recipe: RecipeName = "quick"
     settings: RecipeFlags = QUICK
     proposal_file: ProposalFile = None
@@ -42,7 +44,7 @@ class Train:
 def main(arguments: Sequence[str]) -> None:
     options = parse(Train, arguments, default=Train(MISSING, MISSING, settings=chosen_recipe(arguments)))
     cache = common.open_cache(options.cache)
-    dataset = common.read_dataset(options.data, options.split, prefer=["train"])
+    dataset = common.read_dataset(options.data, options.split, ["train"], image_size=options.image_size)
 
     from rcnn_jax.detector.saving import check_folder
     from rcnn_jax.devices import join_cluster

@@ -1,4 +1,4 @@
-"""Labelled images, from VOC, COCO, YOLO or CVAT files."""
+"""Labelled images, read from the files that labelling tools export."""
 
 from rcnn_jax.datasets.dataset import Dataset, ImageFile, Note, Sample
 from rcnn_jax.datasets.load import load_dataset

@@ -7,16 +7,17 @@ from pathlib import Path
 from typing import Any
 
 from rcnn_jax.datasets.folders import Tree
-from rcnn_jax.datasets.parsing import flag, number, read_json, reading, stated_shape
+from rcnn_jax.datasets.outlines import enclosing_box, rotated_box
+from rcnn_jax.datasets.parsing import OPENING_BYTES, flag, number, opening, read_json, reading, stated_shape
 from rcnn_jax.datasets.records import Annotations, Labels, Object, Record, Source
 
 _OTHER_TASKS = ("captions_", "person_keypoints_", "stuff_", "panoptic_")
 
 
 def find(tree: Tree) -> list[Source]:
-    files = [path for path in tree.with_suffix(".json") if _looks_like_coco(path)]
+    files = [path for path, keys in tree.json_keys.items() if _looks_like_coco(path, keys)]
     files = [path for path in files if not path.name.startswith(_OTHER_TASKS)] or files
-    return [Source(path, partial(_read, tree, path)) for path in files]
+    return [Source(path, partial(_read, path)) for path in files]
 
 
 def from_xywh(bbox: Any) -> tuple[float, float, float, float]:
@@ -37,22 +38,18 @@ def to_xywh(box: Sequence[float]) -> list[float]:
     return [round(value, 3) for value in (x1, y1, x2 - x1, y2 - y1)]
 
 
-def _looks_like_coco(path: Path) -> bool:
-    """From the first bytes alone: a folder may hold gigabytes of other splits."""
-    with path.open("rb") as file:
-        start = file.read(1 << 16).replace(b"\0", b"")
-    # An export that failed still counts, so that reading it says what is wrong.
-    failed = not start.strip() and re.search("coco|annotation|instances", path.name.lower())
-    return bool(failed or re.search(rb'"(images|annotations|categories)"\s*:\s*\[', start))
+def _looks_like_coco(path: Path, keys: set[str]) -> bool:
+    if not keys:  # An export that failed still counts, so that reading it says what is wrong.
+        return bool(re.search("coco|annotation|instances", path.name.lower())) and not opening(path)
+    long_categories = "categories[" in keys and path.stat().st_size > OPENING_BYTES
+    return "images[" in keys or {"annotations[", "image_id"} <= keys or long_categories
 
 
-def _read(tree: Tree, path: Path) -> Annotations:
+def _read(path: Path) -> Annotations:
     document = read_json(path)
     with reading(path):
-        images = {id_text(image["id"]): image for image in document["images"]}
-        categories = {id_text(category["id"]): category for category in document["categories"]}
-        if len(images) < len(document["images"]) or len(categories) < len(document["categories"]):
-            raise ValueError("two images, or two categories, have the same id")
+        images = _by_id(document["images"], "file_name", "images")
+        categories = _by_id(document["categories"], "name", "categories")
         objects: dict[str, list[Object]] = {image_id: [] for image_id in images}
         used = set()
         for annotation in document.get("annotations", []):
@@ -63,14 +60,33 @@ def _read(tree: Tree, path: Path) -> Annotations:
                 raise ValueError(f"an annotation has the unknown category id {category_id}")
             used.add(category_id)
             name, crowd = _name(categories[category_id]), flag(annotation.get("iscrowd"), "iscrowd")
-            objects[image_id].append(Object(name, from_xywh(annotation["bbox"]), crowd=crowd))
+            objects[image_id].append(Object(name, _box(annotation), crowd=crowd))
         annotations = _declare(categories, used)
         for image_id, image in images.items():
             labels = partial(Labels, path, objects[image_id], stated_shape(image.get("height"), image.get("width")))
-            file = tree.find_image(image["file_name"], path, path.stem.split("_"))
             own_id = int(image_id) if isinstance(image["id"], float) else image["id"]
-            annotations.records.append(Record(file, labels if "annotations" in document else None, own_id))
+            name = image["file_name"].strip()
+            annotations.records.append(Record(path, name, labels if "annotations" in document else None, own_id))
     return annotations
+
+
+def _by_id(entries: list[Any], name: str, what: str) -> dict[str, Any]:
+    """An entry may be repeated, as VIA repeats its categories, but an id has one meaning."""
+    found: dict[str, Any] = {}
+    for entry in entries:
+        first = found.setdefault(id_text(entry["id"]), entry)
+        if first[name] != entry[name]:
+            raise ValueError(f"the {what} {first[name]!r} and {entry[name]!r} have the same id, {entry['id']}")
+    return found
+
+
+def _box(annotation: Any) -> Sequence[float]:
+    polygons = annotation.get("segmentation")
+    if not annotation.get("bbox") and polygons and isinstance(polygons, list):
+        return enclosing_box([number(value, "a point") for polygon in polygons for value in polygon])
+    attributes = annotation.get("attributes")  # CVAT's
+    degrees = attributes.get("rotation", 0) if isinstance(attributes, dict) else 0
+    return rotated_box(from_xywh(annotation["bbox"]), number(degrees, "a rotation"))
 
 
 def _declare(categories: dict[str, Any], used: set[str]) -> Annotations:

@@ -2,13 +2,12 @@
 
 import os
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from functools import cached_property
-from itertools import takewhile
-from operator import eq
 from pathlib import Path, PureWindowsPath
 
-from rcnn_jax.errors import InputError
+from rcnn_jax.datasets.parsing import opening_keys
+from rcnn_jax.datasets.words import LABEL_WORDS, folded, subject, words
 from rcnn_jax.images import is_image_file
 from rcnn_jax.storage.outputs import without_outputs
 
@@ -32,49 +31,63 @@ def path_parts(written: str) -> tuple[str, ...]:
     return PureWindowsPath(written.strip()).parts
 
 
-def shared_parts(first: Sequence[str], second: Sequence[str]) -> int:
-    """How many parts two paths have in common at their start."""
-    return sum(1 for _ in takewhile(bool, map(eq, first, second)))
+def plain(path: Path) -> Path:
+    """The absolute path without `..`. Links are not followed, so a linked picture keeps its place."""
+    return Path(os.path.normpath(path.absolute()))
 
 
 class Tree:
-    """A listing of everything under `root`, made once."""
+    """A listing of the data set that the user gave as `path`, made once."""
 
-    def __init__(self, root: Path) -> None:
-        self.root = root
-        self.files = list(walk(root))
+    def __init__(self, path: Path) -> None:
+        folder = path if path.is_dir() else path.parent
+        self.given, self.root, self.files = path, folder, list(walk(folder))
+        if not any(map(is_image_file, self.files)):
+            self._look_beside(plain(folder))
+
+    def _look_beside(self, folder: Path) -> None:
+        """A folder of labels alone has its pictures nearby. Other neighbours may be other data sets."""
+        labels = next((one for one in (folder, folder.parent) if _is_label_folder(one)), None)
+        if labels:
+            root, files = labels.parent, list(walk(labels.parent))
+        elif any(path.parent == self.root for path in self.files):
+            root = folder.parent
+            beside = (one for one in sorted(root.glob("*")) if one == folder or _is_role_folder(one))
+            files = [path for one in beside for path in walk(one)]
+        else:
+            return
+        if any(map(is_image_file, files)):
+            self.given, self.root, self.files = plain(self.given), root, files
 
     def with_suffix(self, *suffixes: str) -> list[Path]:
-        return [path for path in self.files if path.suffix.lower() in suffixes]
+        return [path for path in self.files if path.name.lower().endswith(suffixes)]
+
+    def parts(self, path: Path) -> tuple[str, ...]:
+        """The parts of a path below the root; none for a path outside it."""
+        return path.relative_to(self.root).parts if path.is_relative_to(self.root) else ()
 
     @cached_property
     def images(self) -> dict[Path, list[Path]]:
-        """By folder."""
+        """The image files of each folder."""
         return by_folder(filter(is_image_file, self.files))
 
-    def find_image(self, written: str, near: Path, hints: Iterable[str] = ()) -> Path:
-        """The image that the annotation file `near` names; where it would be, if there is none.
-
-        Among images of that name, the best has most of the written path, then is beside the annotations,
-        then lies in a folder that the `hints` name.
-        """
-        parts = path_parts(written)
-
-        def fit(path: Path) -> tuple[int, bool, bool]:
-            common = shared_parts(path.parts[::-1], parts[::-1])
-            return common, near.parent in path.parents, any(hint in path.parts for hint in hints)
-
-        found = sorted(self._by_name.get(parts[-1].lower(), []), key=fit, reverse=True)
-        if len(found) > 1 and fit(found[0]) == fit(found[1]):
-            raise InputError(f"{near}: {written} could be {found[0]} or {found[1]}")
-        return found[0] if found else near.parent.joinpath(*parts)
+    @cached_property
+    def image_names(self) -> set[str]:
+        """The name and the stem of every image, folded."""
+        return {folded(name) for images in self.images.values() for path in images for name in (path.name, path.stem)}
 
     @cached_property
-    def _by_name(self) -> dict[str, list[Path]]:
-        named = defaultdict(list)
-        for path in self.files:
-            named[path.name.lower()].append(path)
-        return named
+    def json_keys(self) -> dict[Path, set[str]]:
+        """The keys near the start of each JSON file, which tell its format."""
+        return {path: opening_keys(path) for path in self.with_suffix(".json")}
+
+
+def _is_label_folder(folder: Path) -> bool:
+    return not subject([folder.name]) and bool(LABEL_WORDS.intersection(words(folder.name)))
+
+
+def _is_role_folder(folder: Path) -> bool:
+    return bool(words(folder.name)) and not subject([folder.name])
 
 
 def by_folder(paths: Iterable[Path]) -> dict[Path, list[Path]]:
@@ -89,6 +102,6 @@ def unique_ids(paths: list[Path]) -> list[str]:
     counts = Counter(path.stem.casefold() for path in paths)
     if len(counts) == len(paths):
         return [path.stem for path in paths]
-    full = [Path(os.path.normpath(path.absolute())) for path in paths]
+    full = [plain(path) for path in paths]
     common = os.path.commonpath([path.parent for path in full])
     return [path.stem if counts[path.stem.casefold()] == 1 else path.relative_to(common).as_posix() for path in full]

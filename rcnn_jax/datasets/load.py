@@ -1,17 +1,26 @@
-"""Recognise a folder's format, and read it."""
+"""Read a folder of labelled images, in whichever format it is."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
 from os import PathLike, fspath
 from pathlib import Path
+from typing import get_args
 
-from rcnn_jax.datasets import coco, cvat, splits, voc, yolo
-from rcnn_jax.datasets.dataset import Dataset, ImageFile, Note
-from rcnn_jax.datasets.folders import Tree, unique_ids
-from rcnn_jax.datasets.records import Annotations, Record, Source, make_sample
+import numpy as np
+
+from rcnn_jax.datasets.catalogue import Catalogue
+from rcnn_jax.datasets.dataset import Dataset, ImageFile, Note, Sample
+from rcnn_jax.datasets.folders import Tree, path_parts, plain, unique_ids
+from rcnn_jax.datasets.formats import Found, recognise, way_to_give
+from rcnn_jax.datasets.records import Annotations, Labels, Record
+from rcnn_jax.datasets.samples import ImageSize, make_sample
+from rcnn_jax.datasets.spelling import in_order, usual_spellings
+from rcnn_jax.datasets.splits import Splits
 from rcnn_jax.errors import InputError
 
-_FORMATS = {"VOC": voc.find, "COCO": coco.find, "YOLO": yolo.find, "CVAT": cvat.find}
-_LABEL_FOLDERS = {"annotations", "annotation", "annots", "labels", "xml", "xmls"}
+# How far apart, in pixels, a converter's rounding and its way of counting can leave two copies of a box.
+_CONVERSION_ERROR = 2.5
 
 
 def load_dataset(
@@ -19,92 +28,149 @@ def load_dataset(
     split: str | PathLike[str] | None = None,
     prefer: Sequence[str] = (),
     errors: list[str] | None = None,
+    *,
+    image_size: ImageSize | None = None,
+    keep_missing: bool = False,
 ) -> Dataset:
-    """Read VOC, COCO, YOLO or CVAT annotations, from a folder or its annotation file.
+    """Read VOC, COCO, YOLO, CVAT, LabelMe, Label Studio or CSV labels, from a folder or its annotation file.
 
-    `split` is a split's name, or a text file of image ids. Without one, the first split named in `prefer`
-    that exists is read, or else everything. Given a list of `errors`, an image whose label file cannot be
-    read is left out, and the message added to the list rather than raised.
+    Args:
+        split: A split's name, or a text file of image ids.
+        prefer: Without a `split`, the first of these that exists is read. `["train"]` never reads held-out images.
+        errors: Given a list, an image whose labels cannot be read is left out, and the message added, not raised.
+        image_size: Where a label file states another size than its image's, the one that the boxes were drawn at.
+        keep_missing: Keep the labels of images that are not there, which is enough to score saved detections.
     """
-    tree, sources = _recognise(Path(path))
-    known = splits.choices(tree, sources)
-    name = next((name for name in prefer if name in known), None) if split is None else fspath(split)
-    ids = None
-    if name and Path(name).is_file():
-        ids = Path(name)
-    elif name:
-        named = splits.named_sources(sources, tree.root, name)
-        sources, ids = named or sources, None if named else splits.id_file(tree, name)
-        if not named and not ids:
-            raise InputError(f"{path}: no split or file named {name!r}; its splits: {', '.join(known) or 'none'}")
-    annotations = _merge(sources)
-    return _assemble(annotations, splits.listed(annotations.records, ids) if ids else annotations.records, name, errors)
-
-
-def _recognise(path: Path) -> tuple[Tree, list[Source]]:
-    if not path.exists():
+    if image_size not in (None, *get_args(ImageSize)):
+        raise InputError(f"image_size is {image_size!r}; it must be 'stated' or 'real'")
+    if not Path(path).exists():
         raise InputError(f"{path}: no such file or folder")
-    folder = path if path.is_dir() else path.parent
-    tree = Tree(folder)
-    if not tree.images and folder.resolve().name.lower() in _LABEL_FOLDERS:
-        path, tree = path.resolve(), Tree(folder.resolve().parent)
-    is_name_list = path.is_file() and path.suffix.lower() in (".names", ".txt")
-    found = {}
-    for name, find in {"YOLO": yolo.find}.items() if is_name_list else _FORMATS.items():
-        if sources := [s for s in find(tree) if is_name_list or path == s.path or path in s.path.parents]:
-            found[name] = sources
-    if not found:
-        raise InputError(f"{path}: found no VOC (XML), COCO (JSON), YOLO (YAML or class list, and text) or CVAT labels")
-    if len(found) > 1:
-        options = ", ".join(f"{sources[0].path} ({name})" for name, sources in found.items())
-        raise InputError(f"{path}: holds labels in several formats; give one of {options}")
-    return tree, next(iter(found.values()))
+    tree = Tree(Path(path))
+    reader = _Reader(tree, None if split is None else fspath(split), prefer, errors, image_size, keep_missing)
+    found = recognise(tree)
+    if len(found) == 1:
+        return reader.read(found[0])
+    options = ", ".join(f"{way_to_give(one, found)} ({one.format.name})" for one in found)
+    try:
+        first, *others = [reader.read(found[0]), *(replace(reader, errors=[]).read(one) for one in found[1:])]
+    except InputError as error:
+        raise InputError(f"{error}. It holds labels in several formats; you can give one of {options}") from error
+    if not all(_agree(first, other) for other in others):
+        raise InputError(f"{path}: holds labels in several formats, which differ; give one of {options}")
+    return first
 
 
-def _merge(sources: Sequence[Source]) -> Annotations:
-    merged = Annotations()
-    records: dict[Path, tuple[Source, Record]] = {}
-    for source in sources:
-        part = source.read()
-        for record in part.records:
-            earlier, known = records.get(record.image, (source, None))
-            if known and known.labels and record.labels and earlier.path != source.path:
-                raise InputError(f"{earlier.path} and {source.path} both label {record.image.name}; give one of them")
-            if known is None or known.labels is None:
-                records[record.image] = source, record
-        merged.classes += part.classes
-        merged.category_ids |= part.category_ids
-        merged.groups |= part.groups
-        merged.notes += part.notes
-    merged.records = [record for _, record in records.values()]
-    return merged
+@dataclass(frozen=True)
+class _Reader:
+    tree: Tree
+    split: str | None
+    prefer: Sequence[str]
+    errors: list[str] | None
+    image_size: ImageSize | None
+    keep_missing: bool
 
+    def read(self, found: Found) -> Dataset:
+        catalogue = Catalogue(self.tree, found)
+        splits = Splits(catalogue)
+        split, annotations = (self.split, splits.named(self.split)) if self.split else splits.default(self.prefer)
+        notes = list(annotations.notes)
+        records = self._with_images(annotations, split, notes, is_one_file=not found.sources[0].files)
+        files = _files(records)
+        labelled = self._labels(files, records, notes)
+        if not annotations.classes:
+            labelled = _respelt(labelled, usual_spellings(catalogue.class_names), notes)
+        used = in_order(one.name for _, labels in labelled for one in labels.objects)
+        indices = {name: index for index, name in enumerate(dict.fromkeys(annotations.classes + used))}
+        samples = self._samples(labelled, indices, notes)
+        return Dataset(
+            tuple(indices), samples, split, files, annotations.category_ids, annotations.groups, tuple(notes)
+        )
 
-def _assemble(
-    annotations: Annotations, records: Sequence[Record], split: str | None, errors: list[str] | None
-) -> Dataset:
-    given = [record.id for record in records if record.id is not None]
-    # COCO's ids serve unless they repeat, as they do across Roboflow's splits.
-    ids = given if len(set(map(str, given))) == len(records) else unique_ids([record.image for record in records])
-    files = tuple(ImageFile(image_id, record.image) for image_id, record in zip(ids, records, strict=True))
-    notes, labelled = list(annotations.notes), []
-    for file, record in zip(files, records, strict=True):
-        try:
-            if record.labels:
-                labelled.append((file, record.labels()))
-            else:
+    def _with_images(
+        self, annotations: Annotations, split: str | None, notes: list[Note], is_one_file: bool
+    ) -> list[Record]:
+        """The records whose images are there. An annotation file given with no images at all is kept, for scoring."""
+        present = [record for record in annotations.records if record.image]
+        missing = [record for record in annotations.records if not record.image]
+        is_for_scoring = self.keep_missing or (self.tree.given.is_file() and not self.tree.images and not present)
+        if is_one_file and is_for_scoring and annotations.records:
+            return annotations.records
+        if not present:
+            cause = (
+                f"{missing[0].file} labels {missing[0].written}, which is not there" if missing else "none is listed"
+            )
+            raise InputError(f"{self.tree.given}: no images{f' in the split {split}' if split else ''}; {cause}")
+        notes += [Note("labels with no image", _image(record) if is_one_file else record.file) for record in missing]
+        return present
+
+    def _labels(
+        self, files: Sequence[ImageFile], records: Sequence[Record], notes: list[Note]
+    ) -> list[tuple[ImageFile, Labels]]:
+        labelled = []
+        for file, record in zip(files, records, strict=True):
+            if not record.labels:
                 notes.append(Note("unlabelled images skipped", file.path))
+                continue
+            with self._collecting_errors():
+                labelled.append((file, record.labels()))
+        return labelled
+
+    def _samples(
+        self, labelled: list[tuple[ImageFile, Labels]], indices: dict[str, int], notes: list[Note]
+    ) -> tuple[Sample, ...]:
+        samples = []
+        for file, labels in labelled:
+            with self._collecting_errors():
+                sample, mended = make_sample(file.id, file.path, labels, indices, self.image_size)
+                samples.append(sample)
+                notes += mended
+        return tuple(samples)
+
+    @contextmanager
+    def _collecting_errors(self) -> Iterator[None]:
+        try:
+            yield
         except InputError as error:
-            if errors is None:
+            if self.errors is None:
                 raise
-            errors.append(str(error))
-    used = sorted({found.name for _, labels in labelled for found in labels.objects})
-    indices = {name: index for index, name in enumerate(dict.fromkeys(annotations.classes + used))}
-    samples = []
+            self.errors.append(str(error))
+
+
+def _image(record: Record) -> Path:
+    """The record's image, or where it would be."""
+    return record.image or record.file.parent.joinpath(*path_parts(record.written))
+
+
+def _files(records: Sequence[Record]) -> tuple[ImageFile, ...]:
+    """COCO's ids serve unless they repeat, as they do across Roboflow's splits."""
+    given, images = [record.id for record in records if record.id is not None], list(map(_image, records))
+    ids: Sequence[str | int] = given if len(set(map(str, given))) == len(records) else unique_ids(images)
+    return tuple(map(ImageFile, ids, images))
+
+
+def _respelt(
+    labelled: list[tuple[ImageFile, Labels]], usual: dict[str, str], notes: list[Note]
+) -> list[tuple[ImageFile, Labels]]:
+    result = []
     for file, labels in labelled:
-        sample, mended = make_sample(file.id, file.path, labels, indices)
-        samples.append(sample)
-        notes += mended
-    return Dataset(
-        tuple(indices), tuple(samples), split, files, annotations.category_ids, annotations.groups, tuple(notes)
-    )
+        odd = [one.name for one in labels.objects if usual.get(one.name, one.name) != one.name]
+        notes += [Note(f"boxes of {name!r} read as {usual[name]!r}", labels.file) for name in odd]
+        objects = [one._replace(name=usual.get(one.name, one.name)) for one in labels.objects]
+        result.append((file, labels._replace(objects=objects)))
+    return result
+
+
+def _agree(first: Dataset, second: Dataset) -> bool:
+    """Whether two formats give the same images the same boxes. Classes that one only numbers may have any names."""
+    ours, theirs = ({plain(one.path): one for one in dataset if len(one.boxes)} for dataset in (first, second))
+    if ours.keys() != theirs.keys():
+        return False
+    is_numbered = all(map(str.isdecimal, second.classes))
+    for path, sample in ours.items():
+        other = theirs[path]
+        same = abs(sample.boxes[:, None] - other.boxes).max(axis=2) <= _CONVERSION_ERROR
+        if not is_numbered:
+            same &= np.array(first.classes)[sample.labels, None] == np.array(second.classes)[other.labels]
+        if not (same.any(axis=0).all() and same.any(axis=1).all()):
+            return False
+    return True

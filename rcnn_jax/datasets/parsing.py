@@ -1,10 +1,12 @@
 """Annotation files as text, JSON, YAML or XML: within the stated limits, and with errors that name the file."""
 
 import codecs
+import csv
 import json
 import math
+import re
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 from xml.etree.ElementTree import Element, TreeBuilder
@@ -16,6 +18,7 @@ from rcnn_jax.errors import InputError
 
 MAX_BYTES = 2 << 30
 MAX_XML_DEPTH = 64
+OPENING_BYTES = 1 << 16
 
 
 @contextmanager
@@ -37,8 +40,20 @@ def reading(path: Path) -> Iterator[None]:
         raise InputError(f"{path}: {error} is missing") from error
     except (TypeError, AttributeError, IndexError) as error:
         raise InputError(f"{path}: not laid out as its format requires ({error})") from error
-    except (ValueError, LookupError, expat.ExpatError, yaml.YAMLError) as error:
+    except (ValueError, LookupError, csv.Error, expat.ExpatError, yaml.YAMLError) as error:
         raise InputError(f"{path}: {' '.join(str(error).split())}") from error
+
+
+def opening(path: Path) -> str:
+    """A file's start in ASCII, enough to tell its format: a folder may hold gigabytes of other splits."""
+    with suppress(OSError), path.open("rb") as file:
+        return file.read(OPENING_BYTES).replace(b"\0", b"").decode("ascii", "ignore").strip()
+    return ""
+
+
+def opening_keys(path: Path) -> set[str]:
+    """The keys at the start of a JSON file. One whose value is a list ends in `[`."""
+    return {key + bracket for key, bracket in re.findall(r'"(\w+)"\s*:\s*(\[?)', opening(path))}
 
 
 def read_lines(path: Path) -> list[str]:

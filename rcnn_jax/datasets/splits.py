@@ -1,62 +1,141 @@
-"""Splits: by name, or as a text file of image ids."""
+"""Which images a split holds, and which split a command takes by default."""
 
-import re
 from collections import defaultdict
 from collections.abc import Sequence
+from dataclasses import replace
+from functools import cache, cached_property
 from pathlib import Path
 
-from rcnn_jax.datasets.folders import Tree, path_parts
-from rcnn_jax.datasets.parsing import read_lines
-from rcnn_jax.datasets.records import Record, Source
+from rcnn_jax.datasets.catalogue import Catalogue, without_labels
+from rcnn_jax.datasets.dataset import Note
+from rcnn_jax.datasets.id_lists import find_lists, listed
+from rcnn_jax.datasets.records import Annotations, Source
+from rcnn_jax.datasets.words import SPLITS, folded, split_named, subject, words
 from rcnn_jax.errors import InputError
 
-_USUAL = ("train", "val", "test", "trainval")
+_TRAINING, _HELD_OUT = ("train", "trainval"), ("val", "test")
 
 
-def named_sources(sources: Sequence[Source], root: Path, split: str) -> list[Source]:
-    return [source for source in sources if _canonical(split) in _names(source, root)]
+class Splits:
+    """The splits of one format's labels."""
+
+    def __init__(self, catalogue: Catalogue) -> None:
+        self.catalogue, self.tree, self.sources = catalogue, catalogue.tree, catalogue.sources
+        self._split_of = cache(self._find_split_of)
+
+    def named(self, name: str) -> Annotations:
+        """The split of this name, or the images that this file lists."""
+        if Path(name).is_file():
+            return self._listed(self.sources, [Path(name)])
+        if found := self._members(name):
+            return found
+        folders = [images for folder, images in self.tree.images.items() if self._is_in(folder, name)]
+        if folders and folded(name) in SPLITS:
+            return Annotations([without_labels(image) for images in folders for image in images])
+        raise InputError(f"{self.tree.given}: no split or file named {name!r}; its splits: {self._choices()}")
+
+    def default(self, prefer: Sequence[str]) -> tuple[str | None, Annotations]:
+        """The first preferred split, or else all but its opposite. Training leaves out whatever is held out."""
+        trains = "train" in prefer[:1]
+        for name in [*prefer, "trainval"] if trains else prefer:
+            if found := self._members(name, or_trainval=trains):
+                rest = self._without(found, _HELD_OUT) if trains else found
+                # Some data sets give one folder as both train and val. Then nothing is held out.
+                return name, rest if _has_labels(rest) else found
+        everything = self.catalogue.read(self.sources)
+        opposite = _HELD_OUT if trains else _TRAINING if set(prefer) & set(_HELD_OUT) else ()
+        rest = self._without(everything, opposite, strict=True)
+        if len(rest.records) < len(everything.records) and _has_labels(rest):
+            return f"all but {' and '.join(filter(self._members, opposite))}", rest
+        if trains and _has_labels(everything) and not _has_labels(rest) and not self._split_of(self.tree.given):
+            raise InputError(f"{self.tree.given}: has no training split; name one with --split: {self._choices()}")
+        return None, everything
+
+    def _members(self, name: str, or_trainval: bool = False) -> Annotations | None:
+        """A split is named by the format, by a list of ids, by the labels' path, or else by the images' path."""
+        if declared := tuple(one for one in self.sources if one.split and _answers_to(one.split, name)):
+            return self.catalogue.read(declared)
+        named = tuple(one for one in self.sources if not one.split and self._is_in(one.path, name))
+        if lists := find_lists(self.tree, name):
+            if or_trainval:  # of two devkits, one may have no `train`
+                folders = {path.parent for path in lists}
+                lists = sorted(lists + [one for one in find_lists(self.tree, "trainval") if one.parent not in folders])
+            return self._listed(named or self.sources, lists)
+        if named:
+            return self.catalogue.read(named)
+        unnamed = tuple(one for one in self.sources if not one.split and not self._split_of(one.path))
+        folders = {folder for folder in self.tree.images if self._is_in(folder, name)}
+        whole = self.catalogue.read(unnamed if folders else ())
+        records = [record for record in whole.records if record.image and record.image.parent in folders]
+        return replace(whole, records=records) if records else None
+
+    def _listed(self, sources: tuple[Source, ...], lists: list[Path]) -> Annotations:
+        whole = self.catalogue.read(sources)
+        return replace(whole, records=listed(self.tree, whole.records, lists))
+
+    def _without(self, annotations: Annotations, splits: Sequence[str], strict: bool = False) -> Annotations:
+        """The annotations less these splits' images. Unless `strict`, a split that cannot be read is passed over."""
+        taken: dict[Path | None, str] = {}
+        for split in splits:
+            try:
+                taken |= {record.image: split for record in (self._members(split) or Annotations()).records}
+            except InputError:
+                if strict:
+                    raise
+        taken.pop(None, None)
+        left_out = (record.image for record in annotations.records if record.image)
+        notes = [Note(f"images left out for being in {taken[image]}", image) for image in left_out if image in taken]
+        kept = [record for record in annotations.records if record.image not in taken]
+        return replace(annotations, records=kept, notes=annotations.notes + notes)
+
+    def _is_in(self, path: Path, name: str) -> bool:
+        """`annotations/instances_val2017.json` is in `val` and `val2017`."""
+        if folded(name) in SPLITS:
+            return self._split_of(path) == SPLITS[folded(name)]
+        return any(_answers_to(Path(part).stem, name) or part == name for part in self.tree.parts(path))
+
+    def _find_split_of(self, path: Path) -> str | None:
+        """The split that the nearest folder names, unless it is a class's folder, as `train` is beside `bus`."""
+        parts = self.tree.parts(path)
+        for depth in reversed(range(len(parts))):
+            if (split := split_named([parts[depth]])) and not self._is_class_folder(parts[:depth], parts[depth]):
+                return split
+        return None
+
+    def _is_class_folder(self, above: tuple[str, ...], name: str) -> bool:
+        beside = self._plain_folders.get(subject(above))
+        return bool(beside and words(name) in self._classes and beside & self._classes)
+
+    @cached_property
+    def _classes(self) -> set[tuple[str, ...]]:
+        return set(map(words, set(self.catalogue.class_names)))
+
+    @cached_property
+    def _plain_folders(self) -> dict[tuple[str, ...], set[tuple[str, ...]]]:
+        """For each place, the folders of images in it whose names say no split and no role."""
+        folders = defaultdict(set)
+        for parts in map(self.tree.parts, self.tree.images):
+            for depth, name in enumerate(parts):
+                if subject([name]) and not split_named([name]):
+                    folders[subject(parts[:depth])].add(words(name))
+        return folders
+
+    def _choices(self) -> str:
+        paths = [*(source.path for source in self.sources), *self.tree.images]
+        names = {source.split for source in self.sources if source.split} or set(
+            filter(None, map(self._split_of, paths))
+        )
+        return (
+            ", ".join(sorted(names | {name for name in _TRAINING + _HELD_OUT if find_lists(self.tree, name)})) or "none"
+        )
 
 
-def id_file(tree: Tree, split: str) -> Path | None:
-    """`NAME.txt` in the devkit's `ImageSets/Main`, or else nearest the top of the folder."""
-    lists = [
-        path for path in tree.with_suffix(".txt") if _canonical(path.stem) == _canonical(split.removesuffix(".txt"))
-    ]
-    return min(lists, key=lambda path: (path.parent.name != "Main", len(path.parts)), default=None)
+def _answers_to(own: str, name: str) -> bool:
+    """Whether a split called `own` is meant by `name`: `Validation` is by `val`, `instances_val2017` by `val2017`."""
+    if folded(name) in SPLITS:
+        return split_named([own]) == SPLITS[folded(name)]
+    return f" {' '.join(words(name))} " in f" {' '.join(words(own))} "
 
 
-def choices(tree: Tree, sources: Sequence[Source]) -> list[str]:
-    names = {source.split for source in sources if source.split}
-    return sorted(names | {name for name in _USUAL if id_file(tree, name) or named_sources(sources, tree.root, name)})
-
-
-def listed(records: Sequence[Record], path: Path) -> list[Record]:
-    """The records that the file lists, in its order: by id, stem, file name or path."""
-    by_key: dict[str, dict[Path, Record]] = defaultdict(dict)
-    for record in records:
-        for key in {record.image.stem, record.image.name, *([] if record.id is None else [str(record.id)])}:
-            by_key[key][record.image] = record
-    chosen = {}
-    for line in filter(None, read_lines(path)):
-        *folders, name = path_parts(line) or [line]
-        found = list(by_key.get(name, {}).values())
-        if len(found) > 1:
-            found = [record for record in found if folders[-1:] == [record.image.parent.name]] or found
-        if len(found) != 1:
-            problem = f"could be {found[0].image} or {found[1].image}" if found else "is no image of this data set"
-            raise InputError(f"{path}: {line!r} {problem}")
-        chosen[found[0].image] = found[0]
-    return list(chosen.values())
-
-
-def _names(source: Source, root: Path) -> set[str]:
-    """`annotations/instances_val2017.json` answers to `val2017` and `val`, `obj_train_data` to `train`."""
-    if source.split:
-        return {_canonical(source.split)}
-    parts = [Path(part).stem for part in source.path.relative_to(root).parts]
-    words = [*parts, *(word for part in parts for word in re.split(r"[_.\- ]", part))]
-    return {_canonical(name) for word in words for name in (word, word.rstrip("0123456789"))}
-
-
-def _canonical(name: str) -> str:
-    return "val" if name.lower() in ("valid", "validation") else name.lower()
+def _has_labels(annotations: Annotations) -> bool:
+    return any(record.labels and record.image for record in annotations.records)

@@ -1,122 +1,104 @@
-"""YOLO: one text file an image, with class names in Ultralytics' YAML or in Darknet's list."""
+"""YOLO: one text file an image, with class names in Ultralytics' YAML, in Darknet's list, or nowhere."""
 
+import re
 from collections.abc import Sequence
-from functools import cache, partial
+from functools import partial
 from pathlib import Path
-from typing import Any
 
 from rcnn_jax.datasets.dataset import Note
-from rcnn_jax.datasets.folders import Tree, path_parts, walk
-from rcnn_jax.datasets.parsing import number, read_lines, read_yaml, reading
-from rcnn_jax.datasets.records import Annotations, Labels, Object, Record, Source, enclosing_box
+from rcnn_jax.datasets.folders import Tree, by_folder, plain
+from rcnn_jax.datasets.parsing import opening, read_lines
+from rcnn_jax.datasets.records import Annotations, Source, named_after_images
+from rcnn_jax.datasets.ultralytics import NOT_LABELS, find_splits, read_classes, read_config
+from rcnn_jax.datasets.words import LABEL_WORDS, SPLITS, folded, subject, words
+from rcnn_jax.datasets.yolo_rows import read_labels
 from rcnn_jax.errors import InputError
-from rcnn_jax.images import is_image_file
 
-_NOT_LABELS = {"classes", "train", "val", "valid", "test", "readme", "license"}
+_YAML = (".yaml", ".yml")
+_LIST_NAMES = ("classes.txt", "labels.txt", "names.txt", "class_names.txt", "classes_names.txt")
 
 
 def find(tree: Tree) -> list[Source]:
-    sources = []
-    for path in tree.with_suffix(".yaml", ".yml"):
-        config = read_yaml(path) if b"names" in path.read_bytes().replace(b"\0", b"") else None
-        if isinstance(config, dict) and "names" in config:
-            splits = [split for split in ("train", "val", "test") if config.get(split)]
-            sources += [Source(path, partial(_read_split, tree, path, config, split), split) for split in splits]
-    return sources or _find_darknet(tree)
+    is_given = is_class_list(tree, tree.given)
+    paths = [tree.given] if is_given else tree.with_suffix(*_YAML)
+    configs = {path: config for path in paths if path.suffix.lower() in _YAML and (config := read_config(path))}
+    sources = [source for path, config in configs.items() for source in find_splits(tree, path, config)]
+    if tree.given in (tree.root, *configs) and sources:
+        return sources
+    lists = by_folder([tree.given] if is_given else [*configs, *_class_lists(tree)])
+    return [source for source in sources if source.path.is_relative_to(tree.given)] or _find_folders(tree, lists)
 
 
-def _find_darknet(tree: Tree) -> list[Source]:
-    lists = [path for path in tree.files if path.name.lower() == "classes.txt" or path.suffix.lower() == ".names"]
+def is_class_list(tree: Tree, path: Path) -> bool:
+    """Whether the user, in giving this file, chooses the class names."""
+    is_text = path.suffix.lower() == ".txt" and folded(path.stem) not in tree.image_names
+    is_list = path.suffix.lower() in (".names", ".labels") or (is_text and not _starts_with_row(path))
+    return path.is_file() and (is_list or (path.suffix.lower() in _YAML and bool(read_config(path))))
+
+
+def _class_lists(tree: Tree) -> list[Path]:
+    """Those in the data set; or, if one split's folder was given, those beside it."""
+
+    def is_list(path: Path) -> bool:
+        return path.name.lower() in _LIST_NAMES or path.suffix.lower() in (".names", ".labels")
+
+    lists, root = list(filter(is_list, tree.files)), plain(tree.root)
+    if not lists and " ".join(subject([root.name])) in SPLITS:
+        beside = sorted(root.parent.glob("[!.]*"))
+        return [path for path in beside if is_list(path) or (path.suffix.lower() in _YAML and read_config(path))]
+    return lists
+
+
+def _find_folders(tree: Tree, lists: dict[Path, list[Path]]) -> list[Source]:
     sources = []
-    for folder, images in tree.images.items() if lists else ():
-        if any(image.stem in _label_files(folder) for image in images):
-            beside = {path.parent for path in _label_files(folder).values()}
-            nearest = max(lists, key=lambda path: (path.parent in beside, path.parent in folder.parents))
-            sources.append(Source(folder, partial(_read_darknet, nearest, images)))
+    listed = {path for paths in lists.values() for path in paths}
+    for folder, files in by_folder(tree.with_suffix(".txt")).items():
+        named = {path for path in files if folded(path.stem) in tree.image_names}
+        files = [path for path in files if path in named or (path not in listed and _may_be_labels(path))]
+        # With a class list, a row that is wrong still counts, so that reading it says what is wrong.
+        if any(map(_starts_with_row, files)) or (lists and named and _holds_labels(tree, folder)):
+            sources.append(Source(folder, partial(_read, files, _nearest_lists(lists, folder)), files=files))
     return sources
 
 
-def _read_darknet(names_file: Path, images: list[Path]) -> Annotations:
-    return _pair_up(images, dict(enumerate(filter(None, read_lines(names_file)))), keypoints=False)
+def _may_be_labels(path: Path) -> bool:
+    return folded(path.stem) not in NOT_LABELS and (not opening(path) or _starts_with_row(path))
 
 
-def _read_split(tree: Tree, path: Path, config: dict[str, Any], split: str) -> Annotations:
-    with reading(path):
-        names, entries = config["names"], config[split]
-        if not isinstance(names, list | dict):
-            raise ValueError("`names` must be a list, or a map from index to name")
-        pairs = names.items() if isinstance(names, dict) else enumerate(names)
-        classes = dict(sorted((int(index), name.strip()) for index, name in pairs))
-        if not all(classes.values()):
-            raise ValueError("a class in `names` has no name")
-        images: list[Path] = []
-        for entry in [entries] if isinstance(entries, str) else entries:
-            place = _resolve(path, config.get("path", ""), entry)
-            if place is None and split == "test":  # Roboflow names a test folder even if it made none
-                continue
-            if place is None:
-                raise ValueError(f"the {split} images, {entry}, are not there")
-            listed = (tree.find_image(line, place) for line in read_lines(place) if line) if place.is_file() else None
-            images += filter(is_image_file, listed or walk(place))
-    return _pair_up(images, classes, "kpt_shape" in config)
+def _holds_labels(tree: Tree, folder: Path) -> bool:
+    return folder in tree.images or any(LABEL_WORDS.intersection(words(part)) for part in tree.parts(folder))
 
 
-def _resolve(config: Path, base: str, entry: str) -> Path | None:
-    """Exports keep the paths of the machine that made them: try as written, then its tail beside the YAML."""
-    parts = path_parts(entry)
-    tails = [config.parent.joinpath(*parts[start:]) for start in range(len(parts)) if ".." not in parts[start:]]
-    written = config.parent / base / "/".join(parts)
-    places = [*tails[:1], written] if ".." in parts and not base else [written, *tails[: max(len(tails) - 1, 1)]]
-    return next((place for place in places if place.exists()), None)
+def _starts_with_row(path: Path) -> bool:
+    return bool(re.match(r"\d+(\.0*)?([ \t]+-?\d*\.?\d+(e-?\d+)?){4}", opening(path)))
 
 
-def _label_files(image_folder: Path) -> dict[str, Path]:
-    """By stem: those in the folder with `labels` in place of the last `images`, or else beside the images."""
-    parts = [part.lower() for part in image_folder.parts]
-    folder = image_folder
-    if "images" in parts:
-        at = len(parts) - 1 - parts[::-1].index("images")
-        parent, rest = Path(*image_folder.parts[:at]), image_folder.parts[at + 1 :]
-        twins = [twin.joinpath(*rest) for twin in parent.glob("*") if twin.name.lower() == "labels"]
-        folder = next((twin for twin in twins if twin.is_dir()), folder)
-    return {path.stem: path for path in folder.glob("*") if path.suffix.lower() == ".txt" and path.name[0] != "."}
+def _nearest_lists(lists: dict[Path, list[Path]], folder: Path) -> list[Path]:
+    """The class lists in the labels' folder or the nearest above it; failing that, all that there are."""
+    for above in (folder, *folder.parents):
+        if above in lists:
+            return lists[above]
+    return [path for paths in lists.values() for path in paths]
 
 
-def _pair_up(images: Sequence[Path], classes: dict[int, str], keypoints: bool) -> Annotations:
-    label_files = cache(_label_files)
-    files = [label_files(image.parent).get(image.stem) for image in images]
-    annotations = Annotations(classes=list(dict.fromkeys(classes.values())))
-    is_labelled = any(files)
-    for image, file in zip(images, files, strict=True):
-        labels = partial(_read_labels, file, classes, keypoints) if file else partial(Labels, image, [])
-        # An image with no file is background, unless the whole split has none.
-        annotations.records.append(Record(image, labels if is_labelled else None))
-    present = {path for folder in {image.parent for image in images} for path in label_files(folder).values()}
-    orphans = sorted(path for path in present - set(files) if path.stem.lower() not in _NOT_LABELS)
-    annotations.notes = [Note("label files with no image", path) for path in orphans]
+def _read(files: Sequence[Path], lists: Sequence[Path]) -> Annotations:
+    if not lists:
+        annotations = named_after_images(files, partial(read_labels, classes=None))
+        annotations.notes.append(
+            Note("label folders with no class list, whose indices serve as names", files[0].parent)
+        )
+        return annotations
+    (classes, keypoints), *others = map(_read_list, lists)
+    for other, (names, _) in zip(lists[1:], others, strict=True):
+        if names != classes:
+            raise InputError(f"{lists[0]} and {other} list different classes; give the right one in the folder's place")
+    annotations = named_after_images(files, partial(read_labels, classes=classes, keypoints=keypoints))
+    annotations.classes = list(dict.fromkeys(classes.values()))
     return annotations
 
 
-def _read_labels(path: Path, classes: dict[int, str], keypoints: bool) -> Labels:
-    objects = []
-    for line_number, line in enumerate(read_lines(path), start=1):
-        try:
-            if line:
-                objects.append(_object(line.split()[: 5 if keypoints else None], classes))
-        except ValueError as error:
-            raise InputError(f"{path}, line {line_number}: {error}") from error
-    return Labels(path, objects, fractions=True)
-
-
-def _object(fields: list[str], classes: dict[int, str]) -> Object:
-    index, *values = (number(field, "a field") for field in fields)
-    if index not in classes:
-        raise ValueError(f"the class index {fields[0]} is not among the {len(classes)} names")
-    if len(values) < 4 or len(values) % 2:
-        raise ValueError(f"{len(fields)} fields; a row is `class x y width height`, or a class and a polygon's points")
-    if max(values) > 2:
-        raise ValueError("coordinates must be fractions of the image, not pixels")
-    if len(values) == 4:
-        x, y, width, height = values
-        return Object(classes[int(index)], (x - width / 2, y - height / 2, x + width / 2, y + height / 2))
-    return Object(classes[int(index)], enclosing_box(values))
+def _read_list(path: Path) -> tuple[dict[int, str], bool]:
+    """The names by index, and whether rows hold keypoints."""
+    if path.suffix.lower() in _YAML and (config := read_config(path)):
+        return read_classes(path, config), "kpt_shape" in config
+    return dict(enumerate(filter(None, read_lines(path)))), False

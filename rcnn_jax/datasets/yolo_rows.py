@@ -1,0 +1,57 @@
+"""A YOLO label file: one object a row, in fractions of the image."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from rcnn_jax.datasets.outlines import centred_box, enclosing_box
+from rcnn_jax.datasets.parsing import number, read_lines
+from rcnn_jax.datasets.records import Labels, Object
+from rcnn_jax.errors import InputError
+
+
+def read_labels(path: Path, classes: dict[int, str] | None, keypoints: bool = False) -> Labels:
+    """Without `classes`, each index is its own name. With `keypoints`, each row is known to start with a box."""
+    objects = []
+    for line_number, line in enumerate(read_lines(path), start=1):
+        try:
+            if line:
+                objects.append(parse_row(line.split()[: 5 if keypoints else None], classes))
+        except ValueError as error:
+            raise InputError(f"{path}, line {line_number}: {error}") from error
+    return Labels(path, objects, fractions=True)
+
+
+def parse_row(fields: list[str], classes: dict[int, str] | None) -> Object:
+    index, *values = (number(field, "a field") for field in fields)
+    if classes is not None and index not in classes:
+        raise ValueError(f"the class index {fields[0]} is not among the {len(classes)} names")
+    if len(values) < 4 or index < 0 or index % 1:
+        raise ValueError(f"{len(fields)} fields; a row is `class x y width height`, or a class and a polygon's points")
+    coordinates = _coordinates(values, [field.lstrip("-").isdigit() for field in fields[1:]])
+    if max(coordinates) > 2:
+        raise ValueError("coordinates must be fractions of the image, not pixels")
+    box = centred_box(*coordinates) if len(coordinates) == 4 else enclosing_box(coordinates)
+    return Object(str(int(index)) if classes is None else classes[int(index)], box)
+
+
+def _coordinates(values: list[float], is_whole: list[bool]) -> list[float]:
+    """A box's four values or a polygon's points, without the keypoints, score or track id that may come with them."""
+    count, starts_with_box = len(values), _is_box(values[:4])
+    if count == 5:
+        if is_whole[0] and _is_box(values[1:]):  # the track id comes first
+            return values[1:]
+        if not starts_with_box and _is_box(values[1:]):
+            raise ValueError("6 fields, of which the second may be a score; a score must come last")
+        return values[:4]
+    has_keypoints = count % 3 == 1 and all(visibility in (0, 1, 2) for visibility in values[6::3])
+    has_score_and_track = count == 6 and is_whole[-1] and values[-1] > 0
+    if (has_keypoints or has_score_and_track) and (starts_with_box or 2 in values[6::3]):
+        return values[:4]
+    if count % 2:
+        return values[:-1]
+    return values[:-2] if count > 4 and is_whole[-1] and values[-1] >= 2 else values
+
+
+def _is_box(values: Sequence[float]) -> bool:
+    """Whether a centre and a size make a box that lies in the image, give or take a little."""
+    return min(values[2:]) > 0 and all(-0.05 <= side <= 1.05 for side in centred_box(*values))

@@ -1,0 +1,120 @@
+"""Which images a split holds, and which ones training and scoring take by default."""
+
+import pytest
+from small_folders import CAT, CAT_ROW, NAMES, build, coco, read, xml
+
+from rcnn_jax import InputError, load_dataset
+
+TRAINING, SCORING = ["train"], ["val", "test"]
+
+
+def stems(root, split=None, prefer=()):
+    return "".join(sample.path.stem for sample in load_dataset(root, split, prefer))
+
+
+def beside(root, paths, files=None):
+    """Images with their XML beside them."""
+    labels = {f"{path}.xml": CAT for path in paths.split()}
+    return build(root, " ".join(f"{path}.jpg" for path in paths.split()), labels | (files or {}))
+
+
+def devkit(root, ids, **lists):
+    files = {f"ImageSets/Main/{name}.txt": text for name, text in lists.items()}
+    labels = {f"Annotations/{one}.xml": CAT for one in ids}
+    return build(root, " ".join(f"JPEGImages/{one}.jpg" for one in ids), files | labels)
+
+
+@pytest.mark.parametrize(
+    ("paths", "trained", "scored"),
+    [
+        ("training/a validation/b testing/c", "a", "b"),
+        ("Train_set/a TestImages/b", "a", "b"),
+        ("train_val/a test-dev2017/b", "a", "b"),
+        ("train_test_split/train/a train_test_split/test/b", "a", "b"),
+        ("test_project/train/a test_project/valid/b", "a", "b"),
+        ("day1/a day2/b test/c", "ab", "c"),
+        ("train/a unseen/b", "a", "b"),
+        ("contest/a valve/b", "ab", "ab"),
+    ],
+)
+def test_folders_name_the_splits(tmp_path, paths, trained, scored):
+    beside(tmp_path, paths)
+    assert (stems(tmp_path, prefer=TRAINING), stems(tmp_path, prefer=SCORING)) == (trained, scored)
+
+
+@pytest.mark.parametrize(
+    ("lists", "trained", "scored"),
+    [
+        ({"trainval": "a\nb", "test": "c"}, "ab", "c"),
+        ({"train": "a", "val": "b", "trainval": "a\nb", "test": "c"}, "a", "b"),
+        ({"trainval": "a\nb", "val": "b", "test": "c"}, "a", "b"),
+        ({"test": "c"}, "ab", "c"),
+        ({"train": "a\nb", "test": "b\nc"}, "a", "bc"),
+        ({"train_list": "b 1\na 2", "val_list": "c 1"}, "ba", "c"),
+        ({"cat_train": "a.jpg  1\nb.jpg -1", "dog_train": "a.jpg -1\nb.jpg  0", "cat_val": "c.jpg -1"}, "ab", "c"),
+        ({"train": "JPEGImages/a.jpg Annotations/a.xml", "cat_train": "b 1"}, "a", "bc"),
+    ],
+)
+def test_lists_name_the_splits(tmp_path, lists, trained, scored):
+    devkit(tmp_path, "abc", **lists)
+    assert (stems(tmp_path, prefer=TRAINING), stems(tmp_path, prefer=SCORING)) == (trained, scored)
+
+
+def test_a_listed_name_may_end_in_a_number(tmp_path):
+    picture = (beside(tmp_path, "a") / "a.jpg").read_bytes()
+    build(tmp_path, "", {"a 1.jpg": picture, "a 1.xml": CAT, "val.txt": "a 1", "test.txt": "a 1 -1\na 7"})
+    assert (stems(tmp_path, "val"), stems(tmp_path, "test")) == ("a 1", "a 1a")
+
+
+def test_a_devkit_gives_both_its_years(tmp_path):
+    devkit(tmp_path / "VOC2007", "abc", trainval="a\nb", test="c")
+    devkit(tmp_path / "VOC2012", "ade", train="a", val="d", trainval="a\nd")
+    assert (stems(tmp_path, "trainval"), stems(tmp_path, "VOC2012")) == ("abad", "ade")
+    trained = [sample.path.parts[-3] for sample in load_dataset(tmp_path, prefer=TRAINING)]
+    assert trained == ["VOC2007", "VOC2007", "VOC2012"]
+
+
+@pytest.mark.parametrize("above", ["", "train/"])
+def test_a_folder_of_trains_is_a_class(tmp_path, above):
+    labels = {f"{above}bus/a.xml": xml("bus"), f"{above}train/b.xml": xml("train")}
+    held_out = {"test/bus/c.xml": xml("bus"), "test/train/d.xml": xml("train")} if above else {}
+    build(tmp_path, " ".join(labels | held_out).replace(".xml", ".jpg"), labels | held_out)
+    assert (stems(tmp_path, prefer=TRAINING), stems(tmp_path, prefer=SCORING)) == ("ab", "cd" if above else "ab")
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        {"all.json": coco(("train/a.jpg", "cat"), ("test/a.jpg", "dog"))},
+        {"train.json": coco(("a.jpg", "cat")), "test.json": coco(("a.jpg", "dog"))},
+        {"all.csv": "file,class,x1,y1,x2,y2,split\na.jpg,cat,10,20,50,60,TRAIN\na.jpg,dog,10,20,50,60,TEST"},
+    ],
+)
+def test_one_file_may_hold_several_splits(tmp_path, files):
+    build(tmp_path, "train/a.jpg test/a.jpg", files)
+    assert (read(tmp_path, prefer=TRAINING), read(tmp_path, prefer=SCORING)) == ("train/a.jpg:cat", "test/a.jpg:dog")
+
+
+def test_darknets_lists_divide_its_train_folder(tmp_path):
+    lists = {"train.txt": "data/obj_train_data/a.jpg", "test.txt": "data/obj_train_data/b.jpg", "obj.names": "cat"}
+    labels = {f"obj_train_data/{stem}.txt": CAT_ROW for stem in "ab"}
+    build(tmp_path, "obj_train_data/a.jpg obj_train_data/b.jpg", lists | labels)
+    assert (stems(tmp_path, "train"), stems(tmp_path, "test")) == ("a", "b")
+
+
+def test_one_folder_may_be_both_train_and_val(tmp_path):
+    build(tmp_path, "images/a.jpg", {"labels/a.txt": CAT_ROW, "data.yaml": f"train: images\nval: images\n{NAMES}"})
+    assert stems(tmp_path, prefer=TRAINING) == stems(tmp_path, prefer=SCORING) == "a"
+
+
+def test_training_on_held_out_images_must_be_asked_for(tmp_path):
+    build(tmp_path, "valid/a.jpg", {"valid/a.json": coco(("a.jpg", "cat"))})
+    with pytest.raises(InputError, match="no training split; name one with --split: val"):
+        load_dataset(tmp_path, prefer=TRAINING)
+    assert stems(tmp_path, "val", TRAINING) == stems(tmp_path / "valid", prefer=TRAINING) == "a"
+
+
+def test_a_split_of_images_alone_can_be_named(tmp_path):
+    build(beside(tmp_path, "train/a"), "test/b.jpg", {})
+    dataset = load_dataset(tmp_path, "test")
+    assert (len(dataset), [file.id for file in dataset.files]) == (0, ["b"])
