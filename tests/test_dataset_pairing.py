@@ -130,7 +130,7 @@ REFUSED = {
         "a.jpg b.jpg",
         {"via.json": {"a.jpg1": {"regions": []}}},
         None,
-        r"found 2 \.jpg files, via\.json, but .* VOC .* LabelMe",
+        r"found 2 \.jpg, 1 \.json \(via\.json starts .*regions.*, but .* VOC .* LabelMe",
     ),
 }
 

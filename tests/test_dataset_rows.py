@@ -21,6 +21,7 @@ def one_image(root, name, content, **options):
         pytest.param("0 .3 .5 .4 .5 .87 1", id="score and track"),
         pytest.param("0 .3 .5 .4 .5 .2 .3 2 0 0 0", id="pose"),
         pytest.param("0 .3 .5 .4 .5 .2 .3 1.0", id="pose of one point"),
+        pytest.param("0 .3 .5 .4 .5 .2 .3 2 0 0 0 7", id="pose and track"),
         pytest.param("0 .1 .25 .5 .25 .5 .75", id="triangle"),
         pytest.param("0 .1 .25 .5 .25 .5 .75 .1 .75 .9", id="polygon and score"),
         pytest.param("0 .1 .25 .5 .25 .5 .75 .1 .75 .9 4", id="polygon, score and track"),
@@ -130,6 +131,14 @@ def test_labelmes_shapes(tmp_path):
     assert boxes(one_image(tmp_path, "other.json", {"shapes": shapes[:1], "imagePath": "a.jpg"})) == [BOX]
 
 
+@pytest.mark.parametrize(
+    ("change", "cause"), [({"label": None}, "a class has no name"), ({"shape_type": "star"}, "'star' is none of")]
+)
+def test_a_labelme_shape_that_is_not_understood_is_named(tmp_path, change, cause):
+    with pytest.raises(InputError, match=cause):
+        one_image(tmp_path, "a.json", {"shapes": [{"label": "cat", "points": [[1, 1], [9, 9]]} | change]})
+
+
 def task(*annotations, image="/data/upload/1/a.jpg"):
     return {"data": {"photo": image}, "annotations": list(annotations)}
 
@@ -188,6 +197,8 @@ def test_tables_as_tools_and_spreadsheets_save_them(tmp_path, table):
     ("table", "cause"),
     [
         ("a.jpg,30,30,20,20,cat", "row 1: the box ends before it starts"),
+        ("a.jpg,n/a,2,50,60,cat\na.jpg,1,2,50,60,cat", "row 1: x1 is 'n/a'"),
+        ("file,class,x1,y1,x2,y2", "no images; none is listed"),
         ("file;class;x1;y1;x2;y2\na.jpg;cat;1;2;1,050;60", "row 2: x2 is '1,050'"),
         ("file,class,x1,y1,x2,y2\na.jpg,cat,1,,50,60", "row 2: y1 is missing"),
         ("file,class,x1,y1,x2,y2\na.jpg,,1,2,50,60", "row 2: the class is missing"),
@@ -199,6 +210,10 @@ def test_tables_as_tools_and_spreadsheets_save_them(tmp_path, table):
 def test_doubtful_tables_name_the_cause(tmp_path, table, cause):
     with pytest.raises(InputError, match=cause):
         one_image(tmp_path, "boxes.csv", table)
+
+
+def test_a_table_without_a_header_may_be_in_any_language(tmp_path):
+    assert read(build(tmp_path, "猫.jpg", {"boxes.csv": "猫.jpg,10,20,50,60,小猫"})) == "猫.jpg:小猫"
 
 
 def test_check_fails_when_nothing_is_labelled(tmp_path):

@@ -118,3 +118,14 @@ def test_a_split_of_images_alone_can_be_named(tmp_path):
     build(beside(tmp_path, "train/a"), "test/b.jpg", {})
     dataset = load_dataset(tmp_path, "test")
     assert (len(dataset), [file.id for file in dataset.files]) == (0, ["b"])
+
+
+def test_an_image_without_labels_is_background_unless_another_split_labels_it(tmp_path):
+    build(tmp_path / "apart", "train/a.jpg train/b.jpg val/b.jpg", {"train/a.txt": CAT_ROW, "val/b.txt": CAT_ROW})
+    build(tmp_path / "flat", "images/a.jpg images/b.jpg", {"labels/train/a.txt": CAT_ROW, "labels/val/b.txt": CAT_ROW})
+    assert (stems(tmp_path / "apart", "train"), stems(tmp_path / "flat", "train")) == ("ab", "a")
+
+
+def test_the_devkits_lists_for_the_class_train_are_no_training_split(tmp_path):
+    devkit(tmp_path, "abc", trainval="a\nb", test="c", train_trainval="a 1\nb -1", train_test="c 1", train_val="b 1")
+    assert (stems(tmp_path, prefer=TRAINING), stems(tmp_path, "val")) == ("a", "b")

@@ -190,6 +190,7 @@ def test_yolo_polygons_absent_files_and_odd_names(tmp_path):
         ("0 0,5 .5 .1 .1", "'0,5'"),
         ("0 40 30 9 9", "not pixels"),
         ("0 .5 .5 .1", "4 fields"),
+        ("0 .3 .5 .4 .5 .2 .3 .9", "may be keypoints"),
         ("0 .95 .3 .5 .4 .5", "score must come last"),
     ],
 )

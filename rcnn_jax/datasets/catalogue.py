@@ -48,7 +48,7 @@ class Catalogue:
         merged.notes = list(dict.fromkeys(merged.notes))
         merged.records = _one_for_each_image(self.pairing.pair(merged.records, partial(self._rivals, sources)))
         if any(source.files for source in sources):
-            merged.records = self._with_neighbours(merged.records)
+            merged.records = self._with_neighbours(merged.records, sources)
         return merged
 
     def _rivals(self, sources: Sequence[Source]) -> list[Record]:
@@ -56,19 +56,21 @@ class Catalogue:
         rest = [source for source in (*self.sources, *self.other_splits) if source not in chosen]
         return [record for part in _readable(rest) for record in part.records]
 
-    def _with_neighbours(self, records: list[Record]) -> list[Record]:
+    def _with_neighbours(self, records: list[Record], sources: Sequence[Source]) -> list[Record]:
         """Where each image has its own label file, the data set is the whole of every folder with a labelled image."""
         labelled = {record.image: record for record in records if record.image}
         folders = dict.fromkeys(image.parent for image in labelled)
         images = dict.fromkeys([*(image for one in folders for image in self.tree.images.get(one, ())), *labelled])
         # An image that another folder's file labels is not background.
-        elsewhere = {path.stem for source in (*self.sources, *self.other_splits) for path in source.files}
-        elsewhere -= {record.file.stem for record in records}
+        elsewhere = set()
+        if len(images) > len(labelled):
+            with suppress(InputError):
+                elsewhere = {record.image for record in self.pairing.pair(self._rivals(sources), lambda: records)}
         is_background = self.format.unlabelled_is_background
         whole = (
             labelled.get(image) or without_labels(image, is_background)
             for image in images
-            if image in labelled or image.stem not in elsewhere
+            if image in labelled or image not in elsewhere
         )
         return [*whole, *(record for record in records if not record.image)]
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from rcnn_jax.datasets.folders import Tree
 from rcnn_jax.datasets.outlines import enclosing_box, rotated_box
-from rcnn_jax.datasets.parsing import OPENING_BYTES, flag, number, opening, read_json, reading, stated_shape
+from rcnn_jax.datasets.parsing import OPENING_BYTES, class_name, flag, number, opening, read_json, reading, stated_shape
 from rcnn_jax.datasets.records import Annotations, Labels, Object, Record, Source
 
 _OTHER_TASKS = ("captions_", "person_keypoints_", "stuff_", "panoptic_")
@@ -59,7 +59,7 @@ def _read(path: Path) -> Annotations:
             if category_id not in categories:
                 raise ValueError(f"an annotation has the unknown category id {category_id}")
             used.add(category_id)
-            name, crowd = _name(categories[category_id]), flag(annotation.get("iscrowd"), "iscrowd")
+            name, crowd = class_name(categories[category_id]["name"]), flag(annotation.get("iscrowd"), "iscrowd")
             objects[image_id].append(Object(name, _box(annotation), crowd=crowd))
         annotations = _declare(categories, used)
         for image_id, image in images.items():
@@ -94,10 +94,6 @@ def _declare(categories: dict[str, Any], used: set[str]) -> Annotations:
     parents = {category.get("supercategory") for category in categories.values()}
     real = [c for key, c in categories.items() if key in used or not (key == "0" and c["name"] in parents)]
     real.sort(key=lambda category: int(id_text(category["id"])))
-    ids = {_name(category): int(id_text(category["id"])) for category in real}
-    groups = {_name(category): str(category["supercategory"]) for category in real if category.get("supercategory")}
+    ids = {class_name(category["name"]): int(id_text(category["id"])) for category in real}
+    groups = {class_name(one["name"]): str(one["supercategory"]) for one in real if one.get("supercategory")}
     return Annotations(classes=list(ids), category_ids=ids, groups=groups)
-
-
-def _name(category: Any) -> str:
-    return str(category["name"]).strip()

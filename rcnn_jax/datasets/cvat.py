@@ -8,7 +8,7 @@ from xml.etree.ElementTree import Element
 
 from rcnn_jax.datasets.folders import Tree
 from rcnn_jax.datasets.outlines import enclosing_box, rotated_box
-from rcnn_jax.datasets.parsing import number, opening, read_xml, reading, stated_shape
+from rcnn_jax.datasets.parsing import class_name, number, opening, read_xml, reading, stated_shape
 from rcnn_jax.datasets.records import Annotations, Labels, Object, Record, Source
 from rcnn_jax.datasets.words import folded
 from rcnn_jax.errors import InputError
@@ -32,7 +32,7 @@ def _read(path: Path, root: Element, subset: str | None) -> Annotations:
         for image in root.findall("image"):
             if image.get("subset") == subset:
                 shapes = [shape for shape in image if shape.tag in ("box", "polygon")]
-                objects = [Object(shape.attrib["label"].strip(), _box(shape)) for shape in shapes]
+                objects = [Object(class_name(shape.get("label")), _box(shape)) for shape in shapes]
                 others = sum(shape.tag not in ("box", "polygon", "tag") for shape in image)
                 size = stated_shape(image.get("height"), image.get("width"))
                 labels = partial(Labels, path, objects, size, skipped=others)

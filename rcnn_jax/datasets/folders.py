@@ -7,7 +7,7 @@ from functools import cached_property
 from pathlib import Path, PureWindowsPath
 
 from rcnn_jax.datasets.parsing import opening_keys
-from rcnn_jax.datasets.words import LABEL_WORDS, folded, subject, words
+from rcnn_jax.datasets.words import LABEL_WORDS, folded, is_only_a_split, subject, words
 from rcnn_jax.images import is_image_file
 from rcnn_jax.storage.outputs import without_outputs
 
@@ -50,7 +50,7 @@ class Tree:
         labels = next((one for one in (folder, folder.parent) if _is_label_folder(one)), None)
         if labels:
             root, files = labels.parent, list(walk(labels.parent))
-        elif any(path.parent == self.root for path in self.files):
+        elif not any(_is_role_folder(one) for one in folder.glob("*/") if not is_only_a_split(one.name)):
             root = folder.parent
             beside = (one for one in sorted(root.glob("*")) if one == folder or _is_role_folder(one))
             files = [path for one in beside for path in walk(one)]
@@ -87,7 +87,7 @@ def _is_label_folder(folder: Path) -> bool:
 
 
 def _is_role_folder(folder: Path) -> bool:
-    return bool(words(folder.name)) and not subject([folder.name])
+    return is_only_a_split(folder.name) or (bool(words(folder.name)) and not subject([folder.name]))
 
 
 def by_folder(paths: Iterable[Path]) -> dict[Path, list[Path]]:

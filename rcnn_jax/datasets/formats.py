@@ -8,6 +8,7 @@ from typing import NamedTuple
 from rcnn_jax.datasets import coco, cvat, label_studio, labelme, table, voc, yolo
 from rcnn_jax.datasets.folders import Tree
 from rcnn_jax.datasets.pairing import Choose
+from rcnn_jax.datasets.parsing import opening
 from rcnn_jax.datasets.records import Source
 from rcnn_jax.errors import InputError
 
@@ -70,6 +71,13 @@ def way_to_give(one: Found, found: list[Found]) -> Path:
 def _contents(tree: Tree) -> str:
     files = [path for path in tree.files if path.is_relative_to(tree.given)] or [tree.given] * tree.given.is_file()
     counts = Counter(path.suffix.lower() for path in files)
-    examples = {path.suffix.lower(): path.name for path in reversed(files)}
-    kinds = [examples[suffix] if n == 1 else f"{n:,} {suffix} files" for suffix, n in counts.most_common(6)]
+    examples = {path.suffix.lower(): path for path in reversed(files)}
+    kinds = [f"{n:,} {suffix}{_sample(examples[suffix])}" for suffix, n in counts.most_common(6)]
     return ", ".join(kinds) or "no files"
+
+
+def _sample(path: Path) -> str:
+    """The name and first words of a file that a reader looked at and passed over."""
+    if not any(path.suffix.lower() in kind.suffixes for kind in FORMATS):
+        return ""
+    return f" ({path.name} starts {' '.join(opening(path).split())[:60]!r})"

@@ -9,7 +9,7 @@ from rcnn_jax.datasets.folders import Tree, by_folder, plain
 from rcnn_jax.datasets.pairing import Pairing
 from rcnn_jax.datasets.parsing import read_lines
 from rcnn_jax.datasets.records import Record
-from rcnn_jax.datasets.words import SPLITS, folded, split_named, subject, words
+from rcnn_jax.datasets.words import SPLITS, folded, is_only_a_split, split_named, subject, words
 from rcnn_jax.errors import InputError
 
 # Oxford's pets have three numbers after each id.
@@ -31,11 +31,9 @@ def _fit(path: Path, split: str) -> int | None:
     """Best is `val.txt`, then `val2017_list.txt`, then a class's `Main/cat_val.txt`, which is all that VoTT writes."""
     if SPLITS.get(folded(path.stem), folded(path.stem)) == split:
         return 0
-    if split_named([path.stem]) == split:
-        if all(word in SPLITS or word.isdigit() for word in words(" ".join(subject([path.stem])))):
-            return 1
-        return 2 if path.parent.name == "Main" else None
-    return 2 if path.parent.name == "Main" and words(path.stem)[-1:] == (split,) else None
+    if is_only_a_split(path.stem) and split_named([path.stem]) == split and path.parent.name != "Main":
+        return 1
+    return 2 if path.parent.name == "Main" and words(" ".join(subject([path.stem])))[-1:] == (split,) else None
 
 
 def listed(tree: Tree, records: Sequence[Record], lists: Sequence[Path]) -> list[Record]:

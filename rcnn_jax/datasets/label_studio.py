@@ -10,7 +10,7 @@ from urllib.parse import parse_qs, unquote, urlsplit
 
 from rcnn_jax.datasets.folders import Tree
 from rcnn_jax.datasets.outlines import enclosing_box, rotated_box
-from rcnn_jax.datasets.parsing import number, read_json, reading, stated_shape
+from rcnn_jax.datasets.parsing import class_name, number, read_json, reading, stated_shape
 from rcnn_jax.datasets.records import Annotations, Labels, Object, Record, Source
 from rcnn_jax.datasets.words import folded
 from rcnn_jax.images import is_image_file
@@ -100,7 +100,7 @@ def _labels(path: Path, image: str, versions: list[list[Region]]) -> Labels:
 
 
 def _names(region: Region, image: str) -> list[str]:
-    if names := [str(name).strip() for key in _NAME_KEYS for name in region.get(key, ())]:
+    if names := [class_name(name) for key in _NAME_KEYS for name in region.get(key, ())]:
         return names
     raise ValueError(f"a shape in {image} has no label")
 

@@ -9,12 +9,13 @@ from typing import Any
 
 from rcnn_jax.datasets.folders import Tree, by_folder
 from rcnn_jax.datasets.outlines import centred_box, enclosing_box
-from rcnn_jax.datasets.parsing import number, read_json, reading, stated_shape
+from rcnn_jax.datasets.parsing import class_name, number, read_json, reading, stated_shape
 from rcnn_jax.datasets.records import Annotations, Labels, Object, Record, Source
 from rcnn_jax.datasets.words import folded
 from rcnn_jax.errors import InputError
 
 _AREAS = ("rectangle", "polygon", "circle", "mask", "rotation", "oriented_rectangle")
+_MARKS = ("point", "points", "line", "linestrip")
 
 
 def find(tree: Tree) -> list[Source]:
@@ -58,17 +59,20 @@ def _read_labels(path: Path) -> Labels:
     document = read_json(path)
     with reading(path):
         areas = [shape for shape in document["shapes"] if _kind(shape) in _AREAS]
-        corners = defaultdict(list)
+        corners: dict[tuple[str, bool, Any], list[float]] = defaultdict(list)
         for index, shape in enumerate(areas):
             is_part = _kind(shape) == "polygon" and shape.get("group_id") is not None
-            corners[str(shape["label"]).strip(), is_part, shape["group_id"] if is_part else index] += _box(shape)
+            corners[class_name(shape["label"]), is_part, shape["group_id"] if is_part else index] += _box(shape)
         objects = [Object(name, enclosing_box(points)) for (name, _, _), points in corners.items()]
         size = stated_shape(document.get("imageHeight"), document.get("imageWidth"))
         return Labels(path, objects, size, skipped=len(document["shapes"]) - len(areas))
 
 
 def _kind(shape: Any) -> str:
-    return shape.get("shape_type") or "polygon"
+    kind = (shape.get("shape_type") or "polygon").strip().lower()
+    if kind not in _AREAS + _MARKS:
+        raise ValueError(f"the shape_type {kind!r} is none of {', '.join(_AREAS + _MARKS)}")
+    return kind
 
 
 def _box(shape: Any) -> list[float]:

@@ -162,8 +162,11 @@ def _respelt(
 
 def _agree(first: Dataset, second: Dataset) -> bool:
     """Whether two formats give the same images the same boxes. Classes that one only numbers may have any names."""
+    # An image that is neither a sample nor the subject of a note has had its error reported.
+    accounted = {sample.path for sample in first} | {note.file for note in first.notes}
+    failed = {plain(file.path) for file in first.files if file.path not in accounted}
     ours, theirs = ({plain(one.path): one for one in dataset if len(one.boxes)} for dataset in (first, second))
-    if ours.keys() != theirs.keys():
+    if ours.keys() != theirs.keys() - failed:
         return False
     is_numbered = all(map(str.isdecimal, second.classes))
     for path, sample in ours.items():

@@ -18,6 +18,7 @@ from rcnn_jax.datasets.folders import Tree, plain
 from rcnn_jax.datasets.records import Record
 from rcnn_jax.datasets.words import LABEL_WORDS, folded, names_masks, split_named, subject, words
 from rcnn_jax.errors import InputError
+from rcnn_jax.images import is_image_file
 
 Subject = tuple[str, ...]
 Choose = Callable[[Record, list[Path]], list[Path]]
@@ -102,7 +103,7 @@ class Pairing:
         address, name = self.locate(record)
         path = address.folder / name
         leads_out = self.folders is self.tree.images and not path.is_relative_to(plain(self.tree.root))
-        return record._replace(image=path) if leads_out and os.path.isfile(path) else record  # noqa: PTH113
+        return record._replace(image=path) if leads_out and is_image_file(path) and path.is_file() else record
 
 
 class _ByName:

@@ -45,9 +45,9 @@ def reading(path: Path) -> Iterator[None]:
 
 
 def opening(path: Path) -> str:
-    """A file's start in ASCII, enough to tell its format: a folder may hold gigabytes of other splits."""
+    """A file's start, enough to tell its format: a folder may hold gigabytes of other splits."""
     with suppress(OSError), path.open("rb") as file:
-        return file.read(OPENING_BYTES).replace(b"\0", b"").decode("ascii", "ignore").strip()
+        return file.read(OPENING_BYTES).replace(b"\0", b"").decode("utf-8-sig", "ignore").rstrip()
     return ""
 
 
@@ -105,6 +105,12 @@ def number(value: Any, what: str) -> float:
     except (TypeError, ValueError):
         pass
     raise ValueError(f"{what} is missing" if value is None else f"{what} is {value!r}, not a number such as 48.5")
+
+
+def class_name(value: Any) -> str:
+    if value is None or not str(value).strip():
+        raise ValueError("a class has no name")
+    return str(value).strip()
 
 
 def flag(value: Any, what: str) -> bool:

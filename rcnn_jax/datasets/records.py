@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property, partial
+from functools import cache, cached_property, partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -71,4 +71,5 @@ class Source:
 
 def named_after_images(files: Sequence[Path], read_labels: Callable[[Path], Labels]) -> Annotations:
     """The records of label files that each have their image's stem."""
-    return Annotations([Record(path, path.stem, partial(read_labels, path)) for path in files])
+    read_once = cache(read_labels)
+    return Annotations([Record(path, path.stem, partial(read_once, path)) for path in files])

@@ -39,9 +39,7 @@ class Splits:
         trains = "train" in prefer[:1]
         for name in [*prefer, "trainval"] if trains else prefer:
             if found := self._members(name, or_trainval=trains):
-                rest = self._without(found, _HELD_OUT) if trains else found
-                # Some data sets give one folder as both train and val. Then nothing is held out.
-                return name, rest if _has_labels(rest) else found
+                return name, self._for_training(found) if trains else found
         everything = self.catalogue.read(self.sources)
         opposite = _HELD_OUT if trains else _TRAINING if set(prefer) & set(_HELD_OUT) else ()
         rest = self._without(everything, opposite, strict=True)
@@ -50,6 +48,16 @@ class Splits:
         if trains and _has_labels(everything) and not _has_labels(rest) and not self._split_of(self.tree.given):
             raise InputError(f"{self.tree.given}: has no training split; name one with --split: {self._choices()}")
         return None, everything
+
+    def _for_training(self, annotations: Annotations) -> Annotations:
+        """Some data sets give one folder as both train and val. Such a val is not held out, and takes nothing away."""
+        for split in reversed(_HELD_OUT):
+            rest = self._without(annotations, [split])
+            if _has_labels(annotations) and not _has_labels(rest):
+                note = Note(f"training splits that are also the {split} split", self.tree.given)
+                rest = replace(annotations, notes=[*annotations.notes, note])
+            annotations = rest
+        return annotations
 
     def _members(self, name: str, or_trainval: bool = False) -> Annotations | None:
         """A split is named by the format, by a list of ids, by the labels' path, or else by the images' path."""

@@ -61,13 +61,14 @@ def find(tree: Tree) -> list[Source]:
             splits = defaultdict(list)
             for line, row in _rows(path, layout):
                 splits[row.get("split", "")].append((line, row))
-            sources += [Source(path, partial(_read, path, rows), split or None) for split, rows in splits.items()]
+            parts = splits or {"": []}  # a header alone still counts, so that it is named as empty
+            sources += [Source(path, partial(_read, path, name, rows), name or None) for name, rows in parts.items()]
     return sources
 
 
 def _split_cells(text: str, delimiter: str) -> Iterator[list[str]]:
     for cells in csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True):
-        yield [cell.strip() for cell in cells]
+        yield [cell.strip("\0").strip() for cell in cells]
 
 
 def _layout(text: str) -> Layout | None:
@@ -78,11 +79,10 @@ def _layout(text: str) -> Layout | None:
             if columns := _columns_by_heading(cells):
                 return Layout(delimiter, index + 1, columns)
             if columns := _columns_by_content(cells):
-                above = [row for row in rows[:index] if sum(map(bool, row)) > 3]
-                if above:  # a header that we do not know may mean any order
-                    return None
                 start = next(n for n, row in enumerate(rows) if any(is_image_file(Path(cell)) for cell in row))
-                return Layout(delimiter, start, columns)
+                # A header that we do not know may mean any order.
+                has_header = any(sum(map(bool, row)) > 3 for row in rows[:start])
+                return None if has_header else Layout(delimiter, start, columns)
     return None
 
 
@@ -124,7 +124,7 @@ def _rows(path: Path, layout: Layout) -> list[tuple[int, Row]]:
     ]
 
 
-def _read(path: Path, rows: list[tuple[int, Row]]) -> Annotations:
+def _read(path: Path, subset: str, rows: list[tuple[int, Row]]) -> Annotations:
     objects: dict[str, list[Object]] = defaultdict(list)
     shapes = {}
     with reading(path):
@@ -135,7 +135,6 @@ def _read(path: Path, rows: list[tuple[int, Row]]) -> Annotations:
                     shapes[row["file"]] = stated_shape(_number(row, "height"), _number(row, "width"))
             except ValueError as error:
                 raise ValueError(f"row {line}: {error}") from error
-    subset = rows[0][1].get("split", "")
     labels = {name: partial(Labels, path, found, shapes.get(name)) for name, found in objects.items()}
     return Annotations([Record(path, name, read, subset=subset) for name, read in labels.items()])
 

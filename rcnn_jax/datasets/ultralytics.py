@@ -7,7 +7,7 @@ from typing import Any
 from rcnn_jax.datasets.dataset import Note
 from rcnn_jax.datasets.folders import Tree, path_parts, plain, walk
 from rcnn_jax.datasets.pairing import Pairing
-from rcnn_jax.datasets.parsing import opening, read_lines, read_yaml, reading
+from rcnn_jax.datasets.parsing import class_name, opening, read_lines, read_yaml, reading
 from rcnn_jax.datasets.records import Annotations, Labels, Record, Source
 from rcnn_jax.datasets.words import SPLITS, folded, split_named
 from rcnn_jax.datasets.yolo_rows import read_labels
@@ -28,10 +28,7 @@ def read_classes(path: Path, config: dict[str, Any]) -> dict[int, str]:
         if not isinstance(names, list | dict):
             raise ValueError("`names` must be a list, or a map from index to name")
         pairs = names.items() if isinstance(names, dict) else enumerate(names)
-        classes = dict(sorted((int(index), name.strip()) for index, name in pairs))
-        if not all(classes.values()):
-            raise ValueError("a class in `names` has no name")
-        return classes
+        return dict(sorted((int(index), class_name(name)) for index, name in pairs))
 
 
 def find_splits(tree: Tree, path: Path, config: dict[str, Any]) -> list[Source]:
@@ -77,7 +74,7 @@ def _beside(folder: Path, base: str, entry: str, written: Path) -> Path | None:
         return written
     parts, own = _joined(base, entry), [part for part in path_parts(entry) if part != ".."]
     # A tail keeps the word that names the split, and all of a relative path that leads somewhere.
-    shortest = next((size for size in range(1, len(own) + 1) if split_named(own[-size:])), 1)
+    shortest = next((size for size in (1, 2) if split_named(own[-size:])), 1)
     if written.exists() and not PureWindowsPath(entry).anchor:
         shortest = len(own)
     tails = (parts[-size:] for size in range(len(parts), max(shortest, 1) - 1, -1))

@@ -50,6 +50,12 @@ def split_named(parts: Iterable[str]) -> str | None:
     return None
 
 
+def is_only_a_split(name: str) -> bool:
+    """Whether a name says a split and nothing else, as `val2017_list` does and `cat_val` does not."""
+    rest = [word for word in words(name) if word not in _ROLE_WORDS and not word.isdigit()]
+    return bool(rest) and all(word in SPLITS for word in rest)
+
+
 def names_masks(name: str) -> bool:
     """Whether a folder of this name holds segmentation masks, which are named as their photographs are."""
     return folded(name) in _MASK_WORDS

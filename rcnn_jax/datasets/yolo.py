@@ -10,7 +10,7 @@ from rcnn_jax.datasets.folders import Tree, by_folder, plain
 from rcnn_jax.datasets.parsing import opening, read_lines
 from rcnn_jax.datasets.records import Annotations, Source, named_after_images
 from rcnn_jax.datasets.ultralytics import NOT_LABELS, find_splits, read_classes, read_config
-from rcnn_jax.datasets.words import LABEL_WORDS, SPLITS, folded, subject, words
+from rcnn_jax.datasets.words import LABEL_WORDS, folded, is_only_a_split, split_named, words
 from rcnn_jax.datasets.yolo_rows import read_labels
 from rcnn_jax.errors import InputError
 
@@ -32,7 +32,8 @@ def find(tree: Tree) -> list[Source]:
 def is_class_list(tree: Tree, path: Path) -> bool:
     """Whether the user, in giving this file, chooses the class names."""
     is_text = path.suffix.lower() == ".txt" and folded(path.stem) not in tree.image_names
-    is_list = path.suffix.lower() in (".names", ".labels") or (is_text and not _starts_with_row(path))
+    is_text = is_text and not split_named([path.stem]) and not _starts_with_row(path)
+    is_list = is_text or path.suffix.lower() in (".names", ".labels")
     return path.is_file() and (is_list or (path.suffix.lower() in _YAML and bool(read_config(path))))
 
 
@@ -43,7 +44,7 @@ def _class_lists(tree: Tree) -> list[Path]:
         return path.name.lower() in _LIST_NAMES or path.suffix.lower() in (".names", ".labels")
 
     lists, root = list(filter(is_list, tree.files)), plain(tree.root)
-    if not lists and " ".join(subject([root.name])) in SPLITS:
+    if not lists and is_only_a_split(root.name):
         beside = sorted(root.parent.glob("[!.]*"))
         return [path for path in beside if is_list(path) or (path.suffix.lower() in _YAML and read_config(path))]
     return lists
@@ -70,7 +71,7 @@ def _holds_labels(tree: Tree, folder: Path) -> bool:
 
 
 def _starts_with_row(path: Path) -> bool:
-    return bool(re.match(r"\d+(\.0*)?([ \t]+-?\d*\.?\d+(e-?\d+)?){4}", opening(path)))
+    return bool(re.match(r"\s*\d+(\.0*)?([ \t]+-?\d*\.?\d+(e-?\d+)?){4}", opening(path)))
 
 
 def _nearest_lists(lists: dict[Path, list[Path]], folder: Path) -> list[Path]:

@@ -43,13 +43,27 @@ def _coordinates(values: list[float], is_whole: list[bool]) -> list[float]:
         if not starts_with_box and _is_box(values[1:]):
             raise ValueError("6 fields, of which the second may be a score; a score must come last")
         return values[:4]
-    has_keypoints = count % 3 == 1 and all(visibility in (0, 1, 2) for visibility in values[6::3])
-    has_score_and_track = count == 6 and is_whole[-1] and values[-1] > 0
-    if (has_keypoints or has_score_and_track) and (starts_with_box or 2 in values[6::3]):
+    has_score_and_track = count == 6 and starts_with_box and is_whole[-1] and values[-1] > 0
+    if has_score_and_track or _is_pose(values):
         return values[:4]
     if count % 2:
         return values[:-1]
     return values[:-2] if count > 4 and is_whole[-1] and values[-1] >= 2 else values
+
+
+def _is_pose(values: list[float]) -> bool:
+    """Whether a box is followed by keypoints, each x, y and a visibility of 0, 1 or 2."""
+    visibilities, is_whole_points = set(values[6::3]), len(values) % 3 == 1
+    if visibilities and visibilities <= {0, 1, 2}:
+        return 2 in visibilities or (is_whole_points and _is_box(values[:4]))
+    if is_whole_points and len(values) % 2 and _is_box(values[:4]):
+        x1, y1, x2, y2 = centred_box(*values[:4])
+        points = zip(values[4::3], values[5::3], strict=True)
+        if all((x1 <= x <= x2 and y1 <= y <= y2) or x == y == 0 for x, y in points):
+            raise ValueError(
+                "may be keypoints, or a polygon and a score; give `kpt_shape` in a YAML, or drop the score"
+            )
+    return False
 
 
 def _is_box(values: Sequence[float]) -> bool:
