@@ -30,6 +30,17 @@ PAIRED = {
         "left/1.jpg:cat",
     ),
     "a twin in another case": ("A.jpg", {"a.json": coco(("A.jpg", "cat"), ("a.JPG", "dog"))}, "A.jpg:cat"),
+    "a twin below labels that lie beside their images": ("2.jpg x/1.jpg", {"1.xml": CAT, "2.xml": DOG}, "2.jpg:dog"),
+    "a thumbnail": (
+        "images/2.jpg thumbs/1.jpg",
+        {"a.json": coco(("1.jpg", "cat"), ("2.jpg", "dog"))},
+        "images/2.jpg:dog",
+    ),
+    "one folder divided by two files": (
+        "train/a.jpg train/b.jpg",
+        {"train.json": coco(("a.jpg", "cat")), "val.json": coco(("b.jpg", "dog"))},
+        "train/a.jpg:cat train/b.jpg:dog",
+    ),
     "mirrored folders": ("images/x/1.jpg", {"labels/x/1.xml": CAT, "labels/y/1.xml": DOG}, "images/x/1.jpg:cat"),
     "mirrored under free names": (
         "raw/x/1.jpg raw/y/1.jpg",
@@ -130,7 +141,7 @@ REFUSED = {
         "a.jpg b.jpg",
         {"via.json": {"a.jpg1": {"regions": []}}},
         None,
-        r"found 2 \.jpg, 1 \.json \(via\.json starts .*regions.*, but .* VOC .* LabelMe",
+        r"found no VOC .* LabelMe .* holds 2 \.jpg, 1 \.json \(via\.json starts .*regions",
     ),
 }
 
@@ -156,6 +167,11 @@ def test_the_class_list_that_is_given_counts(tmp_path, give, name):
     assert read(tmp_path, give) == f"images/a.jpg:{name}"
 
 
+def test_a_label_folder_takes_the_class_list_beside_it(tmp_path):
+    build(tmp_path, "images/a.jpg", CLASSES | {"truth/a.txt": DOG_ROW})
+    assert read(tmp_path, "truth") == "images/a.jpg:dog"
+
+
 def test_a_data_set_borrows_nothing_from_its_neighbours(tmp_path):
     build(tmp_path, "other/images/a.jpg", {"mine/a.xml": CAT})
     with pytest.raises(InputError, match="no images"):
@@ -177,6 +193,7 @@ def test_saved_detections_are_scored_without_the_images(tmp_path, capsys):
         ("train", "train: /content/pets-1/train/images\nval: /content/pets-1/valid/images"),
         ("train", "train: ../train/images\nval: ../valid/images"),
         ("train", "train: [train/images, gone/images]"),
+        ("day", "extra: day/images"),
         ("Train", "path: .\nTrain: Train.txt"),
         ("Train", "path: .\ndefault: default.txt"),
     ],

@@ -4,6 +4,7 @@ import os
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from functools import cached_property
+from itertools import takewhile
 from pathlib import Path, PureWindowsPath
 
 from rcnn_jax.datasets.parsing import opening_keys
@@ -53,7 +54,8 @@ class Tree:
         elif not any(_is_role_folder(one) for one in folder.glob("*/") if not is_only_a_split(one.name)):
             root = folder.parent
             beside = (one for one in sorted(root.glob("*")) if one == folder or _is_role_folder(one))
-            files = [path for one in beside for path in walk(one)]
+            files = list(takewhile(lambda path: path.parent == root, walk(root)))
+            files += [path for one in beside for path in walk(one)]
         else:
             return
         if any(map(is_image_file, files)):

@@ -56,8 +56,8 @@ def recognise(tree: Tree) -> list[Found]:
                 found.append(Found(kind, [s for s in sources if inside[s]], [s for s in sources if not inside[s]]))
     if not found:
         accepted = ", ".join(f"{kind.name} ({kind.suffixes[0]})" for kind in FORMATS)
-        accepted += "; a table needs columns such as filename, class, xmin, ymin, xmax, ymax"
-        raise InputError(f"{given}: found {_contents(tree)}, but no labels in a format that is read: {accepted}")
+        advice = "a table needs columns such as filename, class, xmin, ymin, xmax, ymax"
+        raise InputError(f"{given}: found no {accepted} labels; it holds {_contents(tree)}; {advice}")
     return found
 
 

@@ -100,7 +100,10 @@ class _Reader:
                 f"{missing[0].file} labels {missing[0].written}, which is not there" if missing else "none is listed"
             )
             raise InputError(f"{self.tree.given}: no images{f' in the split {split}' if split else ''}; {cause}")
-        notes += [Note("labels with no image", _image(record) if is_one_file else record.file) for record in missing]
+        if is_one_file:
+            notes += [Note("listed images that are not there", _image(record)) for record in missing]
+        else:
+            notes += [Note("label files with no image", record.file) for record in missing]
         return present
 
     def _labels(

@@ -29,9 +29,11 @@ class Address(NamedTuple):
 
     folder: Path
     """The folder as written."""
-    twins: list[Subject]
-    """The subjects of the folders that the rule accepts, the best first."""
     home: Subject
+    has_twin: bool
+    """Whether a folder of images has the home as its subject."""
+    owns_home: bool
+    """False where only the label file's name says the home: `train.json` and `val.json` may share `train/`."""
     split: str | None
     is_absolute: bool
 
@@ -86,16 +88,17 @@ class Pairing:
             twins.append(subject(parts[:-1]) + inner)  # as for `labels_v2`
         twins = [twin for twin in twins if twin in self.known_subjects]
         split = split_named(own if path.anchor else own + inner)
-        return Address(plain(folder / written), twins[:1], (*twins, own + inner)[0], split, bool(path.anchor))
+        home = twins[0] if twins else own + inner
+        return Address(
+            plain(folder / written), home, bool(twins), len(home) <= len(own + inner), split, bool(path.anchor)
+        )
 
     def _by_rule(self, record: Record, strict: bool = True) -> Record:
         if record.image:
             return record
         address, name = self.locate(record)
-        places: list[Path | Subject] = [address.folder, *address.twins]
-        for place in places:
-            if found := self.index.get((place, name)):
-                return record._replace(image=self.only(record, found) if strict else found[0])
+        if found := self.index.get((address.folder, name)) or self.index.get((address.home, name)):
+            return record._replace(image=self.only(record, found) if strict else found[0])
         return record if address.is_absolute else self._elsewhere(record)
 
     def _elsewhere(self, record: Record) -> Record:
@@ -114,7 +117,11 @@ class _ByName:
         located = [pairing.locate(record) for record in records]
         self.waiting = {n: (at, folded(name)) for n, (at, name) in enumerate(located) if not records[n].image}
         # A folder that is some label's home is closed to the labels of other homes.
-        self.owners = {address.home: address.home for address, _ in located}
+        self.owners = {address.home: address.home for address, _ in located if address.owns_home}
+        self.used: dict[Subject, set[Path]] = defaultdict(set)
+        for record, (address, _) in zip(records, located, strict=True):
+            if record.image:
+                self.used[address.home].add(record.image.parent)
         taken, names = {record.image for record in records}, {name for _, name in self.waiting.values()}
         self.free = {
             (image, name): pairing.subjects[folder]
@@ -137,10 +144,17 @@ class _ByName:
         bids = defaultdict(list)
         for number, (address, name) in self.waiting.items():
             offered = (offer for key in _keys(address, shared) for offer in offers.get((*key, name), ()))
-            found = list(dict.fromkeys(islice((image for image, about in offered if _agree(address, about)), 8)))
+            fitting = (image for image, about in offered if _agree(address, about) and self._is_near(number, image))
+            found = list(dict.fromkeys(islice(fitting, 8)))  # two are enough to show a doubt, but an offer may repeat
             if found and (number < self.wanted or len(found) == 1):
                 bids[self.pairing.only(self.records[number], found)].append(number)
         return bids
+
+    def _is_near(self, number: int, image: Path) -> bool:
+        """Labels that the rule has led to a folder stay in it, or below it unless they lie beside their images."""
+        record, used = self.records[number], self.used.get(self.waiting[number][0].home)
+        is_beside = used and record.written == record.file.stem and record.file.parent in used
+        return not used or not used.isdisjoint([image.parent] if is_beside else image.parents)
 
     def _award(self, bids: dict[Path, list[int]]) -> None:
         """An image that labels from two homes want goes to neither. A home that has bid looks no further."""
@@ -165,7 +179,7 @@ def _outlines(about: Subject, shared: int) -> list[tuple[Subject, Subject]]:
 def _keys(address: Address, shared: int) -> Iterator[tuple[Subject, tuple[Subject, Subject]]]:
     """The owners and outlines that a label may take an image from. With a folder of its own, it stays inside that."""
     for outline in _outlines(address.home, shared):
-        if not address.twins or outline[0] == address.home:
+        if not address.has_twin or outline[0] == address.home:
             yield from ((address.home[:depth], outline) for depth in range(len(address.home) + 1))
 
 

@@ -32,7 +32,9 @@ class Splits:
         folders = [images for folder, images in self.tree.images.items() if self._is_in(folder, name)]
         if folders and folded(name) in SPLITS:
             return Annotations([without_labels(image) for images in folders for image in images])
-        raise InputError(f"{self.tree.given}: no split or file named {name!r}; its splits: {self._choices()}")
+        raise InputError(
+            f"{self.tree.given}: no split or file named {name!r} has images; its splits: {self._choices()}"
+        )
 
     def default(self, prefer: Sequence[str]) -> tuple[str | None, Annotations]:
         """The first preferred split, or else all but its opposite. Training leaves out whatever is held out."""

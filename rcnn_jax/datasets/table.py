@@ -58,11 +58,11 @@ def find(tree: Tree) -> list[Source]:
     sources = []
     for path in tree.with_suffix(".csv", ".tsv"):
         if layout := _layout(opening(path)):
-            splits = defaultdict(list)
+            splits: dict[str, list[tuple[int, Row]]] = defaultdict(list)
             for line, row in _rows(path, layout):
                 splits[row.get("split", "")].append((line, row))
-            parts = splits or {"": []}  # a header alone still counts, so that it is named as empty
-            sources += [Source(path, partial(_read, path, name, rows), name or None) for name, rows in parts.items()]
+            splits = splits or {"": []}  # a header alone still counts, so that it is named as empty
+            sources += [Source(path, partial(_read, path, name, rows), name or None) for name, rows in splits.items()]
     return sources
 
 

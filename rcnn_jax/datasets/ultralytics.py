@@ -55,13 +55,13 @@ def _entries(config: dict[str, Any]) -> list[tuple[str, str]]:
     for key, value in config.items():
         for entry in value if isinstance(value, list) else [value]:
             is_path = isinstance(entry, str) and entry not in ("", "null", "~", "None")
-            if is_path and key != "path" and (split_named([key]) or key in map(_stem, path_parts(entry))):
+            if is_path and key not in ("path", "names", "download") and (split_named([key]) or _is_subset(key, entry)):
                 entries.append((key, entry))
     return entries
 
 
-def _stem(part: str) -> str:
-    return part.removesuffix(".txt")
+def _is_subset(key: str, entry: str) -> bool:
+    return any(part.removesuffix(".txt") in (key, "images") for part in path_parts(entry))
 
 
 def _joined(base: str, entry: str) -> tuple[str, ...]:
@@ -97,7 +97,7 @@ def _read(tree: Tree, path: Path, config: dict[str, Any], places: list[Path], no
     for folder in dict.fromkeys(record.image.parent for record in records if record.image):
         stems = {image.stem for image in folder.iterdir() if is_image_file(image)}
         lone = (file for stem, file in label_files(folder).items() if stem not in stems)
-        annotations.notes += [Note("labels with no image", f) for f in lone if folded(f.stem) not in NOT_LABELS]
+        annotations.notes += [Note("label files with no image", f) for f in lone if folded(f.stem) not in NOT_LABELS]
     return annotations
 
 
