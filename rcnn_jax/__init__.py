@@ -14,6 +14,8 @@ if TYPE_CHECKING:
     from rcnn_jax.errors import InputError as InputError
     from rcnn_jax.evaluation.report import evaluate as evaluate
     from rcnn_jax.images import load_image as load_image
+    from rcnn_jax.model.features import region_features as region_features
+    from rcnn_jax.networks import Network as Network
     from rcnn_jax.networks import load_network as load_network
     from rcnn_jax.pictures import draw as draw
     from rcnn_jax.proposals import Strategy as Strategy
@@ -22,7 +24,6 @@ if TYPE_CHECKING:
     from rcnn_jax.recipe import PAPER as PAPER
     from rcnn_jax.recipe import QUICK as QUICK
     from rcnn_jax.recipe import Recipe as Recipe
-    from rcnn_jax.regions import region_features as region_features
     from rcnn_jax.storage import Cache as Cache
     from rcnn_jax.training import train as train
 
@@ -33,11 +34,11 @@ _MODULES = {
     "errors": ("InputError",),
     "evaluation.report": ("evaluate",),
     "images": ("load_image",),
-    "networks": ("load_network",),
+    "networks": ("Network", "load_network"),
     "pictures": ("draw",),
     "proposals": ("Strategy", "propose", "segment"),
     "recipe": ("PAPER", "QUICK", "Recipe"),
-    "regions": ("region_features",),
+    "model.features": ("region_features",),
     "storage": ("Cache",),
     "training": ("train",),
 }

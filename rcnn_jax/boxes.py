@@ -1,9 +1,19 @@
-"""Box geometry. A box is float32 `x1, y1, x2, y2` in pixels, 0-based, of width `x2 - x1`."""
+"""Box geometry. A box is float32 `x1, y1, x2, y2` in pixels, 0-based, of width `x2 - x1`.
+
+The functions that take `Boxes` serve NumPy and JAX alike.
+"""
+
+from typing import TYPE_CHECKING, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from rcnn_jax.errors import InputError
+
+if TYPE_CHECKING:
+    from jax import Array
+
+Boxes = TypeVar("Boxes", np.ndarray, "Array")
 
 # Bounds exp() in `decode`: a regressor may grow a side at most 64-fold.
 _MAX_LOG_GROWTH = np.log(np.float32(64))
@@ -21,12 +31,12 @@ def as_boxes(boxes: ArrayLike) -> np.ndarray:
     return array
 
 
-def sizes(boxes: np.ndarray) -> np.ndarray:
+def sizes(boxes: Boxes) -> Boxes:
     """Widths and heights."""
     return boxes[..., 2:] - boxes[..., :2]
 
 
-def centres(boxes: np.ndarray) -> np.ndarray:
+def centres(boxes: Boxes) -> Boxes:
     return (boxes[..., :2] + boxes[..., 2:]) / 2
 
 
@@ -34,28 +44,28 @@ def areas(boxes: np.ndarray) -> np.ndarray:
     return sizes(boxes).prod(axis=-1)
 
 
-def from_centres(centre: np.ndarray, size: np.ndarray) -> np.ndarray:
-    return np.concatenate([centre - size / 2, centre + size / 2], axis=-1, dtype=np.float32)
+def from_centres(centre: Boxes, size: Boxes) -> Boxes:
+    return centre.__array_namespace__().concatenate([centre - size / 2, centre + size / 2], axis=-1, dtype=np.float32)
 
 
-def grow(boxes: np.ndarray, factor: float) -> np.ndarray:
+def grow(boxes: Boxes, factor: float) -> Boxes:
     """Scale each box about its centre."""
     return from_centres(centres(boxes), sizes(boxes) * factor)
 
 
-def squares(boxes: np.ndarray) -> np.ndarray:
+def squares(boxes: Boxes) -> Boxes:
     """The tightest square around each box."""
     return from_centres(centres(boxes), sizes(boxes).max(axis=-1, keepdims=True))
 
 
-def clip(boxes: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
+def clip(boxes: Boxes, shape: tuple[int, ...]) -> Boxes:
     """Cut boxes to an image of `shape` (height, width, ...)."""
-    return np.clip(boxes, 0, _corner(shape))
+    return boxes.clip(0, _corner(shape))
 
 
-def rescale(boxes: np.ndarray, source: tuple[int, ...], target: tuple[int, ...]) -> np.ndarray:
+def rescale(boxes: Boxes, source: tuple[int, ...], target: tuple[int, ...]) -> Boxes:
     """Carry boxes from an image of shape `source` to the same image resized to `target`."""
-    return (boxes.astype(np.float64) * _corner(target) / _corner(source)).astype(np.float32)
+    return (boxes.astype(float) * _corner(target) / _corner(source)).astype(np.float32)
 
 
 def mirror(boxes: np.ndarray, width: float) -> np.ndarray:
@@ -70,10 +80,11 @@ def encode(proposals: np.ndarray, targets: np.ndarray) -> np.ndarray:
     return np.concatenate([shift, np.log(sizes(targets) / sizes(proposals))], axis=-1)
 
 
-def decode(proposals: np.ndarray, deltas: np.ndarray) -> np.ndarray:
+def decode(proposals: Boxes, deltas: Boxes) -> Boxes:
     """Move proposals by predicted deltas (R-CNN, eq. 1-4): the inverse of `encode`."""
     centre = centres(proposals) + deltas[..., :2] * sizes(proposals)
-    return from_centres(centre, sizes(proposals) * np.exp(np.minimum(deltas[..., 2:], _MAX_LOG_GROWTH)))
+    growth = deltas.__array_namespace__().exp(deltas[..., 2:].clip(max=_MAX_LOG_GROWTH))
+    return from_centres(centre, sizes(proposals) * growth)
 
 
 def _corner(shape: tuple[int, ...]) -> np.ndarray:

@@ -1,7 +1,9 @@
 """Data parallelism by sharding: weights are copied to every device, and a batch's rows are dealt out."""
 
 import os
-from functools import cache
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import cache, partial
 from typing import Any
 
 import jax
@@ -9,6 +11,7 @@ import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from rcnn_jax.errors import InputError
+from rcnn_jax.storage import digest
 
 
 def on_cpu() -> bool:
@@ -41,6 +44,25 @@ def replicate(tree: Any, all_hosts: bool = False) -> Any:
 def shard_rows(tree: Any, all_hosts: bool = False) -> Any:
     """Split arrays along their first axis, whose length the number of devices must divide."""
     return _place(tree, NamedSharding(_mesh(all_hosts), PartitionSpec("rows")))
+
+
+@dataclass(frozen=True)
+class _Program:
+    key: str
+    function: Callable = field(compare=False)
+
+
+def compiled(function: Callable) -> partial:
+    """`jax.jit`, but functions of equal content and code share a compilation, and no others do.
+
+    `jax.jit` alone would take a layer whose method was edited for the layer that it had compiled.
+    """
+    return partial(run_program, _Program(digest(function), function))
+
+
+@partial(jax.jit, static_argnums=0)
+def run_program(program: _Program, *arguments: Any) -> Any:
+    return program.function(*arguments)
 
 
 def pad_rows(array: np.ndarray, length: int) -> np.ndarray:

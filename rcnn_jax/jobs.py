@@ -25,6 +25,16 @@ from rcnn_jax.stream import parallel_map, progress
 log = logging.getLogger(__name__)
 
 
+class Input(NamedTuple):
+    """What a job gets of one image."""
+
+    image: np.ndarray
+    image_hash: str
+    boxes: np.ndarray | None = None
+    """Another method's proposals."""
+    threads: int | None = 1
+
+
 class Job(Protocol):
     """Work on one image. It must pickle, to run on a cluster."""
 
@@ -39,8 +49,8 @@ class Job(Protocol):
     def key(self, image_hash: str, boxes: np.ndarray | None) -> str:
         """A digest of the data and settings that the result depends on, and of code that only its fields reach."""
 
-    def compute(self, image: np.ndarray, boxes: np.ndarray | None, threads: int | None) -> Arrays:
-        """The result for one image, and for its boxes if they are given."""
+    def compute(self, given: Input) -> Arrays:
+        """The result for one image."""
 
 
 class Task(NamedTuple):
@@ -59,8 +69,8 @@ class Runner:
     job: Job
 
     def key(self, image_hash: str, page: int = 0, boxes: np.ndarray | None = None) -> str:
-        """The key in the cache: the job's own, the page, and the code of the job's class and of loading an image."""
-        return digest(self._code, self.job.key(image_hash, boxes), page)
+        """The key in the cache: the job's own, and the code of the job's class and of loading an image."""
+        return digest(self._code, self.job.key(_page_hash(image_hash, page), boxes))
 
     def hash_of(self, path: Path) -> str | InputError:
         """A file's hash, which is read once for all its pages; or why it cannot be read."""
@@ -73,11 +83,13 @@ class Runner:
 
     def compute(self, task: Task) -> Arrays | InputError:
         """The result, or why the image cannot be read."""
+        if isinstance(image_hash := self.hash_of(task.file.path), InputError):
+            return image_hash
         try:
             image = load_image(task.file.path, task.file.page)
         except InputError as error:
             return error
-        return self.job.compute(image, task.boxes, task.threads)
+        return self.job.compute(Input(image, _page_hash(image_hash, task.file.page), task.boxes, task.threads))
 
     def compute_checked(self, task: Task) -> Arrays | InputError:
         """The same, for a key that was made elsewhere or earlier: refuse unless it is the one that we would make."""
@@ -185,6 +197,10 @@ def run_job(
         else:
             cache.store(job.stage, results.keys[file], arrays)
     return results
+
+
+def _page_hash(file_hash: str, page: int) -> str:
+    return f"{file_hash}#{page}" if page else file_hash
 
 
 def _compute_all(

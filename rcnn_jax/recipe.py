@@ -1,276 +1,269 @@
-"""Every setting of training and detection. A recipe is saved with the model that it made.
+"""Every setting of training and detection, as a user asks for it. None leaves a setting to the data.
 
 The defaults are the `quick` recipe. `PAPER` holds the constants of Girshick et al. (2014).
 """
 
-import math
-from dataclasses import dataclass, fields, is_dataclass, replace
-from typing import Any, Literal, Self
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Annotated, Any, Literal, Self
+
+from msgspec import Meta
 
 from rcnn_jax.errors import InputError
+from rcnn_jax.settings import Count, Factor, Finite, PositiveCount, PositiveFactor, Settings, Share, checked
 
 WORKING_SIDE = 500
 MAX_WORKING_SIDE = 4000
+OWN_WEIGHTS = "own"
+"""A model's word for base weights that came from a file or from memory. It does not record where they lay."""
 
 Precision = Literal["float32", "bfloat16"]
 Protocol = Literal["voc07", "voc12", "coco"]
 Study = Literal["layers", "classifier", "regression", "crops", "base", "negatives", "nms"]
 Crop = Literal["stretch", "square", "square-blank"]
-
-
-class Settings:
-    """Shared by the dataclasses below."""
-
-    def updated(self, changes: dict[str, Any]) -> Self:
-        """A copy with changes, named as on the command line (`{"svm.c": 0.01}`) or nested as in JSON."""
-        result: Any = self
-        for path, value in changes.items():
-            name, _, rest = path.partition(".")
-            if name not in {field.name for field in fields(result)}:
-                raise InputError(f"no setting named {name!r}")
-            if is_dataclass(getattr(result, name)) and (rest or isinstance(value, dict)):
-                value = getattr(result, name).updated({rest: value} if rest else value)
-            result = replace(result, **{name: _frozen(value)})
-        return result
-
-    def _require(self, low: float, high: float, *names: str) -> None:
-        for name in names:
-            value = getattr(self, name)
-            if value is not None and not low <= value <= high:
-                bounds = f"at least {low:g}" if high == math.inf else f"from {low:g} to {high:g}"
-                raise InputError(f"{name} must be {bounds}; got {value}")
-
-
-def _frozen(value: Any) -> Any:
-    return tuple(map(_frozen, value)) if isinstance(value, list) else value
+PresetName = Literal["single", "fast", "quality", "best"]
+NetworkName = Literal[
+    "dinov2-small",
+    "dinov2-base",
+    "resnet18",
+    "resnet50",
+    "vgg16",
+    "alexnet",
+    "alexnet-2012",
+    "alexnet-torchvision",
+    "alexnet-narrow",
+]
+Seed = Annotated[int, Meta(ge=0, le=2**31 - 1)]
+SearchSide = Annotated[int, Meta(ge=1, le=MAX_WORKING_SIDE)]
+BoxSide = Annotated[float, Meta(ge=1, le=MAX_WORKING_SIDE)]
+ImageSide = Annotated[int, Meta(ge=16, le=MAX_WORKING_SIDE)]
+KScale = Annotated[float, Meta(ge=0.1, le=10)]
+Strategies = Annotated[
+    tuple[Annotated[str, Meta(pattern=r"^(RGB|I|Lab|rgI|HSV|rgb|C|H) [1-9][0-9]{0,8} [CTSF]+$")], ...],
+    Meta(min_length=1, description="a list of strategies such as 'HSV 100 CTSF'"),
+]
+Overlaps = Annotated[tuple[Share, Share], Meta(description="two numbers from 0 to 1")]
+LayerRates = Annotated[tuple[tuple[str, Factor], ...], Meta(description="pairs of a layer's name and a factor from 0")]
 
 
 @dataclass(frozen=True)
 class ProposalSettings(Settings):
     """Selective Search."""
 
-    preset: str = "best"
-    """single, fast, quality or best."""
-    top: int | None = None
+    section = "proposals."
+    preset: PresetName | Strategies | None = None
+    """Or strategies, as in: 'HSV 100 CTSF' 'Lab 50 S'. None: best, widened if it misses training boxes."""
+    top: PositiveCount | None = None
     """Keep only this many of the best-ranked boxes."""
-    side: int | None = None
+    side: SearchSide | None = None
     """Larger images are shrunk to this longer side for the search. None: to suit the training boxes."""
-    min_side: float | None = None
+    min_side: BoxSide | None = None
     """Drop narrower boxes, in pixels at that size. None: to suit the training boxes."""
-    k_scale: float | None = None
+    k_scale: KScale | None = None
     """The factor on every strategy's k; smaller objects need finer segments. None: to suit the training boxes."""
-
-    def __post_init__(self) -> None:
-        self._require(1, math.inf, "top")
-        self._require(0.1, 10, "k_scale")
-        self._require(1, MAX_WORKING_SIDE, "side", "min_side")
-
-    @property
-    def working_side(self) -> int:
-        return self.side or WORKING_SIDE
+    duplicate_iou: Share | None = None
+    """Drop a box if a better-ranked one overlaps it by more than this. None: as the preset does."""
 
 
 @dataclass(frozen=True)
 class RegionSettings(Settings):
     """From a box to its pool5."""
 
+    section = "regions."
     method: Literal["shared", "warp"] = "shared"
     """warp: run the trunk on each warped box (R-CNN). shared: pool from one pass over the image (SPPnet)."""
-    image_side: int | None = None
+    image_side: ImageSide | None = None
     """The image's longer side: exactly (shared) or at most (warp). None: to suit the training boxes."""
     crop: Crop = "stretch"
     """warp: stretch the box; or take the tightest square, with or without what lies around the box."""
-    context: int = 16
+    context: Count = 16
     """warp: pixels of the network's input that show what lies around the box."""
-    input_side: int | None = None
+    input_side: ImageSide | None = None
     """warp: the network's input size, with a new head. None: the size that it was trained at."""
-    margin: float = 1.3
+    margin: Annotated[float, Meta(ge=1, le=16)] = 1.3
     """shared: grow each box by this factor before pooling."""
-    grid: int = 3
+    grid: Annotated[int, Meta(ge=1, le=16)] = 3
     """A new head's pool5 is grid x grid average bins."""
-
-    def __post_init__(self) -> None:
-        self._require(16, MAX_WORKING_SIDE, "image_side", "input_side")
-        self._require(0, math.inf, "context")
-        self._require(1, 16, "margin", "grid")
+    round_pixels: bool = False
+    """shared: round the resized image to whole levels, which `Detector.apply` cannot."""
 
 
 @dataclass(frozen=True)
 class HeadSettings(Settings):
     """fc6 and fc7."""
 
-    width: int | None = 512
+    section = "head."
+    width: PositiveCount | None = 512
     """The width of two new layers. None: keep the network's pretrained ones."""
-    dropout: float = 0.0
+    dropout: Annotated[float, Meta(ge=0, le=0.99)] = 0.0
     """After each new layer."""
-
-    def __post_init__(self) -> None:
-        self._require(1, math.inf, "width")
-        self._require(0, 0.99, "dropout")
+    channels: PositiveCount | None = 256
+    """shared: project the maps to so many principal components before pooling. None: pool them all."""
 
 
 @dataclass(frozen=True)
 class SamplingSettings(Settings):
     """The regions that fine-tuning sees."""
 
-    foreground_iou: float = 0.5
+    section = "sampling."
+    foreground_iou: Share = 0.5
     """Regions that overlap an object this much are of its class; all others are background."""
-    foreground_share: float = 0.25
-    near_share: float = 0.5
+    foreground_share: Share = 0.25
+    near_share: Share = 0.5
     """The share of regions drawn from background that overlaps an object by 0.1 or more."""
-    per_image: int | None = 64
+    per_image: Annotated[int, Meta(ge=4, le=1024)] | None = 64
     """Draw this many regions from each of a few images. None: uniformly from all images' regions."""
-    jitter: int = 4
+    jitter: Count = 4
     """Randomly shifted copies of each object's box, to add to the proposals."""
-    mirror: bool = True
-    """Whether to learn from mirrored images too."""
-    respect_handedness: bool = True
-    """Whether to leave unmirrored those with a class that always faces one way, such as a letter or an arrow."""
+    mirror: bool = False
+    """Whether to learn from mirrored images too. A mirrored cat is a cat, but a mirrored b is a d."""
 
     def __post_init__(self) -> None:
-        self._require(0, 1, "foreground_iou", "foreground_share")
-        self._require(0, 1 - self.foreground_share, "near_share")
-        self._require(4, 1024, "per_image")
-        self._require(0, math.inf, "jitter")
+        super().__post_init__()
+        if self.foreground_share + self.near_share > 1 + 1e-9:
+            raise InputError(
+                f"sampling.near_share must be at most 1 - foreground_share ({self.foreground_share}); "
+                f"got {self.near_share}"
+            )
+
+
+@dataclass(frozen=True)
+class LossSettings(Settings):
+    """What fine-tuning minimises."""
+
+    section = "loss."
+    soft_labels: Overlaps | None = (0.3, 0.9)
+    """A region's label goes evenly from background to its object's between these IoUs. None: at foreground_iou."""
+    box_weight: Factor = 1.0
+    """The weight of a box regression from fc7, which teaches fc7 where objects are."""
 
 
 @dataclass(frozen=True)
 class SgdSettings(Settings):
     """Stochastic gradient descent."""
 
-    steps: int | None = None
+    steps: Count | None = None
     """0 skips the stage. None: to suit the amount of data."""
-    batch: int = 256
-    micro_batch: int = 256
+    batch: PositiveCount = 256
+    micro_batch: PositiveCount = 256
     """Larger batches are computed in pieces of this size, and their gradients summed."""
-    rate: float = 0.03
+    rate: Factor = 0.03
     schedule: Literal["cycle", "step"] = "cycle"
     """cycle: rise to the rate, then fall to 0. step: divide it by 10 every decay_every steps."""
-    decay_every: int = 20_000
-    momentum: float = 0.9
-    l2: float = 1.5e-3
-    """Adds l2 / 2 x the squared weights to the loss. Biases are not penalised."""
-    l1: float = 0.0
+    decay_every: PositiveCount = 20_000
+    momentum: Share = 0.9
+    l2: Factor = 1.5e-3
+    """Adds l2 / 2 x the squared weights to the loss. Biases and gains are not penalised."""
+    l1: Factor = 0.0
     """Adds l1 x the absolute weights to the loss."""
-    bias_rate: float = 1.0
+    bias_rate: Factor = 1.0
     """The factor on biases' rate."""
-    layer_rates: tuple[tuple[str, float], ...] = ()
+    layer_rates: LayerRates = ()
     """Factors on layers' rates, as in: logits 10 conv1 0.1. A factor of 0 freezes the layer."""
     freeze: str | None = None
     """Freeze this layer and all before it."""
-    checkpoint_every: int = 500
-
-    def __post_init__(self) -> None:
-        self._require(0, math.inf, "steps", "rate", "l2", "l1", "bias_rate")
-        self._require(1, math.inf, "batch", "micro_batch", "decay_every", "checkpoint_every")
-        self._require(0, 1, "momentum")
+    checkpoint_every: PositiveCount = 500
 
 
 @dataclass(frozen=True)
 class SvmSettings(Settings):
     """One linear SVM for each class."""
 
+    section = "svm."
     enabled: bool = True
     """Without SVMs, the fine-tuned softmax gives the scores."""
     layer: str = "fc7"
-    c: float | None = None
+    c: PositiveFactor | None = None
     """The weight of the hinge losses. None: to suit the amount of data."""
-    positive_weight: float = 2.0
-    negative_iou: float = 0.3
+    positive_weight: PositiveFactor = 2.0
+    negative_iou: Share = 0.3
     """Negatives overlap every box of the class by less than this, or not at all."""
-    max_negatives: int = 32_768
+    max_negatives: Annotated[int, Meta(ge=16)] = 32_768
     """Mining keeps at most this many regions, the hardest, which bounds its memory."""
-
-    def __post_init__(self) -> None:
-        self._require(1e-12, math.inf, "c", "positive_weight")
-        self._require(0, 1, "negative_iou")
-        self._require(16, math.inf, "max_negatives")
 
 
 @dataclass(frozen=True)
 class RegressionSettings(Settings):
     """One ridge regression of boxes for each class."""
 
+    section = "regression."
     enabled: bool = True
     layer: str = "pool5"
-    ridge: float | None = None
+    ridge: PositiveFactor | None = None
     """Lambda. None: 300."""
-    min_iou: float = 0.6
+    min_iou: Share = 0.6
     """Learn from proposals that overlap an object by more than this."""
-    max_pairs: int | None = 4096
+    max_pairs: PositiveCount | None = 4096
     """Learn from at most this many proposals of a class, drawn at random."""
-
-    def __post_init__(self) -> None:
-        self._require(1e-6, math.inf, "ridge")
-        self._require(0, 1, "min_iou")
-        self._require(1, math.inf, "max_pairs")
 
 
 @dataclass(frozen=True)
 class DetectionSettings(Settings):
     """From regions' scores to detections."""
 
-    per_class: int | None = None
+    section = "detection."
+    per_class: PositiveCount | None = None
     """Each class's best regions that go on to regression and NMS. None: to suit the training boxes."""
-    nms_iou: float = 0.3
-    voting_iou: float | None = 0.5
+    nms_iou: Share = 0.3
+    voting_iou: Share | None = 0.5
     """Move each kept box to the weighted mean of those that overlap it this much. None: leave it."""
-    threshold: float | None = None
+    threshold: Finite | None = None
     """The least score shown by default. None: chosen by F0.5 on held-out training images."""
-
-    def __post_init__(self) -> None:
-        self._require(1, math.inf, "per_class")
-        self._require(0, 1, "nms_iou", "voting_iou")
 
 
 @dataclass(frozen=True)
-class Recipe(Settings):
-    network: str = "resnet18"
-    """resnet18, vgg16, alexnet, alexnet-2012, alexnet-torchvision or alexnet-narrow."""
+class _NamesNetwork(Settings):
+    def updated(self, changes: Mapping[str, Any]) -> Self:
+        # A model's own recipe may name a user's architecture, so the field itself takes any text.
+        if "network" in changes:
+            checked("network", changes["network"], NetworkName)
+        return super().updated(changes)
+
+
+@dataclass(frozen=True)
+class Recipe(_NamesNetwork):
+    network: str = "dinov2-small"
+    """dinov2-small, dinov2-base, resnet18, resnet50, vgg16, alexnet, or alexnet-2012, -torchvision or -narrow."""
     weights: str | None = "imagenet"
-    """The base weights: imagenet, a file, or None for random ones."""
+    """The base weights: imagenet for the published ones, a file, or None for random ones."""
+    trunk: Literal["frozen", "tuned"] | None = None
+    """Whether fine-tuning moves the trunk. None: if regions are warped, or a finetune setting names its layers."""
     precision: Precision = "float32"
     """What the network computes in."""
     storage: Literal["float16", "float32"] = "float16"
-    """What the trained layers are rounded to and saved in."""
-    seed: int = 0
+    """What the trained matrices and filters are rounded to and saved in."""
+    seed: Seed = 0
     proposals: ProposalSettings = ProposalSettings()
     regions: RegionSettings = RegionSettings()
     head: HeadSettings = HeadSettings()
     sampling: SamplingSettings = SamplingSettings()
+    loss: LossSettings = LossSettings()
     finetune: SgdSettings = SgdSettings()
     svm: SvmSettings = SvmSettings()
     regression: RegressionSettings = RegressionSettings()
     detection: DetectionSettings = DetectionSettings()
 
-    def __post_init__(self) -> None:
-        self._require(0, 2**31 - 1, "seed")
-
 
 @dataclass(frozen=True)
-class PretrainRecipe(Settings):
+class PretrainRecipe(_NamesNetwork):
     """Classification training, by default as in Krizhevsky et al. (2012)."""
 
     network: str = "alexnet"
     """alexnet, alexnet-2012, alexnet-torchvision, alexnet-narrow or vgg16."""
     initialisation: Literal["2012", "he"] | None = None
     """None: 2012 for alexnet and alexnet-2012, whose input it was made for, and He's for the others."""
-    initial_bias: float = 0.1
+    initial_bias: Finite = 0.1
     """The 2012 scheme's bias in conv2, conv4, conv5, fc6 and fc7. The paper has 1, BVLC's replication 0.1."""
-    image_side: int | None = None
+    image_side: ImageSide | None = None
     """Crops are taken from the central square, at this size. None: 256, or in proportion for a small network."""
-    lighting: float = 0.1
+    lighting: Factor = 0.1
     """The deviation of the PCA lighting noise."""
     mirror: bool = True
     precision: Precision = "float32"
-    seed: int = 0
+    seed: Seed = 0
     sgd: SgdSettings = SgdSettings(
         batch=128, rate=0.01, schedule="step", decay_every=200_000, l2=5e-4, checkpoint_every=2000
     )
-
-    def __post_init__(self) -> None:
-        self._require(0, 2**31 - 1, "seed")
-        self._require(16, MAX_WORKING_SIDE, "image_side")
 
 
 QUICK = Recipe()
@@ -279,9 +272,10 @@ PAPER = Recipe(
     network="vgg16",
     storage="float32",
     proposals=ProposalSettings(preset="fast", side=WORKING_SIDE, min_side=20, k_scale=1),
-    regions=RegionSettings(method="warp", image_side=1024),
-    head=HeadSettings(width=None),
-    sampling=SamplingSettings(near_share=0, per_image=None, jitter=0, respect_handedness=False),
+    regions=RegionSettings(method="warp", image_side=1024, grid=3),
+    head=HeadSettings(width=None, channels=None),
+    sampling=SamplingSettings(foreground_share=0.25, near_share=0, per_image=None, jitter=0, mirror=True),
+    loss=LossSettings(soft_labels=None, box_weight=0),
     finetune=SgdSettings(
         steps=70_000,
         batch=128,
@@ -294,8 +288,8 @@ PAPER = Recipe(
         checkpoint_every=2000,
     ),
     svm=SvmSettings(c=0.001, max_negatives=131_072),
-    regression=RegressionSettings(ridge=1000, max_pairs=None),
-    detection=DetectionSettings(per_class=100, voting_iou=None),
+    regression=RegressionSettings(layer="pool5", ridge=1000, min_iou=0.6, max_pairs=None),
+    detection=DetectionSettings(per_class=100, nms_iou=0.3, voting_iou=None),
 )
 
 # The paper's path, scaled down to the generated shapes and a narrow AlexNet.

@@ -8,10 +8,11 @@ import sys
 import numpy as np
 from PIL import Image
 
+from rcnn_jax.bench.workloads import random_detector
 from rcnn_jax.cli import main
 from rcnn_jax.datasets import Sample
 from rcnn_jax.detections import Detections
-from rcnn_jax.recipe import SHAPES
+from rcnn_jax.recipe import QUICK, SHAPES
 
 # Trains in seconds, with no download.
 TINY_CHANGES = {"proposals.top": 48, "finetune.steps": 12, "finetune.batch": 64, "finetune.checkpoint_every": 4}
@@ -21,6 +22,14 @@ TINY_FLAGS = [
     "shapes",
     *(part for n, v in TINY_CHANGES.items() for part in (f"--{n}".replace("_", "-"), v)),
 ]
+
+
+def untrained(network, changes):
+    """A detector of two classes with a small random head, which scores boxes differently."""
+    detector = random_detector(network, QUICK.updated({"head.width": 16} | changes), classes=2)
+    for name in ("svms.weight", "regressors.weight"):
+        detector.weights[name] *= 100
+    return detector
 
 
 def blobs(seed, height=60, width=80):

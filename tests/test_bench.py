@@ -6,13 +6,22 @@ from helpers import python, rcnn, rcnn_json
 
 from rcnn_jax import load_network
 from rcnn_jax.bench.operations import forward_operations
+from rcnn_jax.model import prepare, warping_model
+from rcnn_jax.networks import ARCHITECTURES
 
 
 def test_operations_equal_the_published_count():
     network = load_network("resnet18", None)
-    counted = forward_operations(network, network.architecture.layers, (1, 224, 224, 3))
+    fast = prepare(warping_model(network), network.weights).fast.region_layers
+    counted = forward_operations(network.architecture.layers, (1, 224, 224, 3), fast)
     assert round(counted.direct / 2e9, 2) == 1.81  # torchvision's multiply-adds
     assert (counted.executed < counted.direct) == (jax.default_backend() == "cpu")
+
+
+@pytest.mark.parametrize(("name", "multiply_adds"), [("resnet50", 4.1), ("dinov2-small", 6.1)])
+def test_bottlenecks_and_attention_are_counted(name, multiply_adds):
+    counted = forward_operations(ARCHITECTURES[name].layers, (1, 224, 224, 3))
+    assert round(counted.direct / 2e9, 1) == multiply_adds
 
 
 def test_bench_measures_checks_saves_and_compares(tmp_path, capsys):

@@ -33,7 +33,7 @@ assert not {"jax", "numba"} & set(sys.modules)
     [
         ("propose nowhere --out p.npz", "nowhere: no such file"),
         ("propose . --out p.txt", "ends in one of"),
-        ("propose . --out p.npz --preset slow", "unknown preset"),
+        ("propose . --out p.npz --preset slow", "--preset must be one of single, fast"),
         ("propose . --out p.npz --shard 2/2", "0 to N - 1"),
         ("propose . --out p.npz --threads 0", "at least 1"),
         ("propose . --out a.png/p.npz", "is a file"),
@@ -176,7 +176,7 @@ def test_pretrained_weights_serve_train_and_the_model_outlives_them(scenes, tmp_
     )
     base = rcnn_jax.load_network("alexnet-narrow", tmp_path / "base").weights
     shutil.rmtree(tmp_path / "base")
-    tuned = rcnn_jax.Detector.load(tmp_path / "model").network.weights
+    tuned = rcnn_jax.Detector.load(tmp_path / "model").weights
     assert [np.array_equal(base[name], tuned[name]) for name in ("conv2.weight", "conv3.weight")] == [True, False]
     assert tmp_path.name not in (tmp_path / "model" / "config.json").read_text()
 

@@ -6,28 +6,29 @@ from concurrent.futures import ThreadPoolExecutor
 import jax
 import numpy as np
 import pytest
-from helpers import python, relative_error
+from helpers import python, relative_error, sample_of
 
-from rcnn_jax.detector.model import score_and_regress
-from rcnn_jax.heads import Linear, ridge, svm
-from rcnn_jax.networks import ARCHITECTURES, forward_pass
-from rcnn_jax.networks.architecture import trace_shapes
-from rcnn_jax.recipe import PAPER
-from rcnn_jax.regions import shared, warp
+from rcnn_jax import PAPER, QUICK, Network
+from rcnn_jax.datasets import Dataset
+from rcnn_jax.heads import ridge, svm
+from rcnn_jax.model import assemble
+from rcnn_jax.networks import ARCHITECTURES, cpu_layers
+from rcnn_jax.regions import Warp, warping
 from rcnn_jax.training import sgd
 from rcnn_jax.training.batches import Batch
+from rcnn_jax.training.resolve import resolve
 
 STEP_AND_FEATURES = """
 import os, sys, jax, numpy as np, rcnn_jax as rcnn
 from rcnn_jax.devices import join_cluster
-from rcnn_jax.recipe import SgdSettings
+from rcnn_jax.specification import SgdSpec
 from rcnn_jax.training.batches import Examples
 from rcnn_jax.training.sgd import Problem, descend
 if "JAX_PROCESS_ID" in os.environ:
     join_cluster()
 network, generator = rcnn.load_network("alexnet-narrow", None), np.random.default_rng(0)
 block = generator.standard_normal((8, 48, 48, 3), np.float32), np.arange(8, dtype=np.int32)
-problem = Problem(network.architecture.layers, SgdSettings(steps=1, batch=8, schedule="step", rate=1))
+problem = Problem(network.architecture.layers, SgdSpec(steps=1, batch=8, schedule="step", rate=1))
 moved, _ = descend(problem, network.weights, Examples(lambda _: block, 8), rcnn.Cache(), "devices")
 features = rcnn.region_features(network, generator.random((50, 60, 3)), [[n, 0, 55, 40] for n in range(21)])
 steps = {name: moved[name] - network.weights[name] for name in moved}
@@ -73,23 +74,22 @@ def assert_lowers(function, *arguments):
 
 
 @pytest.mark.parametrize("precision", ["float32", "bfloat16"])
-@pytest.mark.parametrize("name", ["alexnet", "vgg16", "resnet18"])
-def test_the_networks_stages_lower_for_cuda_and_tpu(name, precision, monkeypatch):
-    monkeypatch.setattr(forward_pass, "on_cpu", lambda: False)
-    architecture = ARCHITECTURES[name]
-    layers = architecture.layers
-    shapes, outputs = trace_shapes(layers, architecture.input_shape)
-    weights, crops = {n: array(*shape) for n, shape in shapes.items()}, array(6, *architecture.input_shape[1:])
-    image = array(256, 512, 3, dtype="uint8")
-    assert_lowers(warp.neighbourhoods, image)
-    assert_lowers(warp.warp, architecture, precision, warp.neighbourhoods.eval_shape(image), array(6, 4), array(6, 4))
-    assert_lowers(shared.trunk_maps, architecture, precision, weights, image)
-    heads = Linear(array(2, outputs[-2][1]), array(2)), Linear(array(8, outputs[-2][1]), array(8))
-    assert_lowers(
-        forward_pass.apply_head, score_and_regress, layers, (layers[-2].name,) * 2, precision, heads, weights, crops
-    )
-    problem, batch = sgd.Problem(layers, PAPER.finetune, precision), Batch(crops, array(6, dtype="int32"), array(6))
-    state = sgd.State(weights, jax.eval_shape(sgd.optimiser(PAPER.finetune).init, weights), array(dtype="int32"))
+@pytest.mark.parametrize("name", ["alexnet", "vgg16", "resnet18", "dinov2-small"])
+def test_the_model_and_its_training_step_lower_for_cuda_and_tpu(name, precision, monkeypatch):
+    monkeypatch.setattr(cpu_layers, "on_cpu", lambda: False)
+    architecture, recipe = ARCHITECTURES[name], PAPER if name in ("alexnet", "vgg16") else QUICK
+    dataset = Dataset(("thing",), (sample_of([[0, 0, 300, 300]]),))
+    spec = resolve(recipe.updated({"precision": precision}), dataset, Network(architecture, {}))
+    model = assemble(architecture, spec, 2)
+    weights = {name: array(*shape) for name, shape in model.weight_shapes(2).items()}
+    assert_lowers(jax.jit(model), weights, array(60, 80, 3), array(6, 4))
+    if isinstance(model.roi, Warp):
+        table = warping.TableWarp(**vars(model.roi))
+        warp = jax.jit(lambda image, windows: table(warping.neighbourhoods(image), windows))
+        assert_lowers(warp, array(256, 512, 3, dtype="uint8"), array(6, 2, 4))
+    problem = sgd.Problem(model.region_layers, spec.finetune, precision)
+    batch = Batch(array(6, *model.region_shape[1:]), array(6, dtype="int32"), array(6))
+    state = sgd.State(weights, jax.eval_shape(sgd.optimiser(spec.finetune).init, weights), array(dtype="int32"))
     assert_lowers(sgd.take_step, problem, state, {}, batch)
 
 

@@ -18,13 +18,17 @@ def test_no_network_names_the_file_and_the_remedy(monkeypatch):
         load_network("vgg16")
 
 
-def test_caffe_models_are_found_by_their_published_names(monkeypatch):
-    monkeypatch.setattr(huggingface_hub, "hf_hub_download", lambda repository, file, revision: f"{repository}/{file}")
-    found = published.locate_weights("alexnet", "caffenet-9.onnx")
-    assert found == published.locate_weights("alexnet", "imagenet")
-    assert (
-        found.as_posix() == "onnxmodelzoo/legacy_models/validated/vision/classification/caffenet/model/caffenet-9.onnx"
-    )
+def test_caffe_models_are_found_by_their_published_names_and_held_to_their_hashes(tmp_path, monkeypatch):
+    asked, path = [], tmp_path / "download"
+    path.write_bytes(b"weights")
+    monkeypatch.setattr(huggingface_hub, "hf_hub_download", lambda *place, revision: asked.append(place) or path)
+    for name in ("alexnet", "alexnet-2012"):
+        with pytest.raises(InputError, match="does not match its published hash"):
+            published.locate_weights(name, "imagenet")
+    monkeypatch.setitem(published.ONNX_HASHES, "caffenet-9.onnx", hashlib.sha256(b"weights").hexdigest()[:16])
+    assert published.locate_weights("alexnet", "caffenet-9.onnx") == path
+    caffenet = "onnxmodelzoo/legacy_models", "validated/vision/classification/caffenet/model/caffenet-9.onnx"
+    assert asked[0] == asked[2] == caffenet
 
 
 def test_torchvisions_files_are_checked_against_the_hash_in_their_names(tmp_path, monkeypatch):

@@ -16,9 +16,8 @@ from rcnn_jax.evaluation import diagnosis
 from rcnn_jax.networks import forward
 from rcnn_jax.networks.architecture import up_to
 from rcnn_jax.pictures import sample_photograph
-from rcnn_jax.recipe import PAPER, DetectionSettings
-from rcnn_jax.regions import make_extractor
-from rcnn_jax.studies.units import find_units
+from rcnn_jax.specification import DetectionSpec
+from rcnn_jax.studies.units import find_units, model_for
 from rcnn_kernels.overlap import iou
 
 MARKUP = "<img src=x onerror=alert(1)>&"
@@ -115,7 +114,7 @@ def test_units_shows_the_strongest_regions_after_nms(scenes, tiny_model, tiny_de
 
 def test_a_units_receptive_field_is_where_its_gradient_is():
     network = rcnn_jax.load_network("alexnet-narrow", None)
-    (unit,) = find_units(make_extractor(network, PAPER.regions), "conv2", ["0,4,6"])
+    (unit,) = find_units(model_for("conv2", network), ["0,4,6"])
     layers, noise = (
         up_to(network.architecture.layers, "conv2"),
         np.random.default_rng(0).standard_normal((30, 48, 48, 3), np.float32),
@@ -133,7 +132,8 @@ def test_each_miss_is_blamed_on_the_stage_that_lost_it():
     deltas = np.zeros((4, 1, 4), np.float32)
     deltas[3, 0, 0] = 0.8
     decisions = decide(
-        ScoredRegions((10, 100), objects[:4], np.float32([[2], [1], [-1], [1]]), deltas), DetectionSettings()
+        ScoredRegions((10, 100), objects[:4], np.float32([[2], [1], [-1], [1]]), deltas),
+        DetectionSpec(per_class=100, threshold=0),
     )
     fates = diagnosis.fates(
         sample_of(objects, [0] * 5 + [1]), ("a", "b"), objects[:4], decisions, decisions.detections(("a",), 0), 0

@@ -4,7 +4,7 @@ from helpers import relative_error, sample_of
 from sklearn.svm import LinearSVC
 
 from rcnn_jax.heads import Linear, feature_scale, fit_ridge, fit_svms, svm_objective
-from rcnn_jax.recipe import SvmSettings
+from rcnn_jax.specification import SvmSpec
 from rcnn_jax.training.mining import Miner, negatives_for
 
 
@@ -64,7 +64,7 @@ def mined(features, positive, settings):
 def test_mining_nears_the_objective_of_all_the_data_with_a_part_of_it():
     features, positive = clustered(30_000)
     costs = (0.01 * np.where(positive, 2, -1)).astype(np.float32)
-    miner = mined(features, positive, SvmSettings(c=0.01))
+    miner = mined(features, positive, SvmSpec(c=0.01))
     best = svm_objective(fit_svms(features, costs), features, costs)
     np.testing.assert_allclose(svm_objective(miner.svms, features, costs), best, rtol=0.02)
     assert len(miner.rounds) > 1
@@ -72,7 +72,7 @@ def test_mining_nears_the_objective_of_all_the_data_with_a_part_of_it():
 
 
 def test_mining_keeps_no_more_than_its_limit():
-    assert max(one.kept for one in mined(*clustered(3000), SvmSettings(c=0.001, max_negatives=100)).rounds) == 100
+    assert max(one.kept for one in mined(*clustered(3000), SvmSpec(c=0.001, max_negatives=100)).rounds) == 100
 
 
 def test_negatives_overlap_the_class_by_less_than_the_threshold_and_lie_outside_its_crowds():

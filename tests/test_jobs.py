@@ -34,8 +34,8 @@ class Brightness:
     def key(self, image_hash, boxes):
         return digest(image_hash, self.model)
 
-    def compute(self, image, boxes, threads):
-        return {"mean": np.array(image.mean() * self.model + OFFSET)}
+    def compute(self, given):
+        return {"mean": np.array(given.image.mean() * self.model + OFFSET)}
 
 
 @pytest.fixture

@@ -2,6 +2,7 @@
 
 import copy
 from dataclasses import replace
+from functools import partial
 
 import jax
 import numpy as np
@@ -11,9 +12,9 @@ from helpers import relative_error
 from torch_oracles import torch
 
 import rcnn_jax as rcnn
-from rcnn_jax.networks import published
+from rcnn_jax.networks import activations, forward, published
 from rcnn_jax.pictures import sample_photograph
-from rcnn_jax.recipe import SgdSettings
+from rcnn_jax.specification import SgdSpec
 from rcnn_jax.storage import load_arrays
 from rcnn_jax.training.batches import Batch
 from rcnn_jax.training.sgd import Problem, initial_state, take_step
@@ -66,7 +67,7 @@ def test_an_sgd_step_follows_pytorchs_gradients(imported):
     """In float64, as float32's rounding flips a few ReLUs and pooling choices differently on the two sides."""
     model, network, _, x, _ = imported
     layers = tuple(replace(layer, dropout=0) for layer in network.architecture.layers)
-    problem = Problem(layers, SgdSettings(steps=1, rate=1, schedule="step", l2=0), "float64")
+    problem = Problem(layers, SgdSpec(steps=1, rate=1, schedule="step", l2=0), "float64")
     is_bgr = network.architecture.side == 227
     batch = Batch(x.permute(0, 2, 3, 1).numpy()[..., :: -1 if is_bgr else 1], np.int32([3]), np.float32([1]))
     with jax.enable_x64():
@@ -90,10 +91,35 @@ def test_weights_of_another_variant_are_refused(imported):
         rcnn.load_network(other, path)
 
 
-def test_resnet18_from_the_hub_equals_pytorch():
-    image, tensors = photograph(224), load_file(published.locate_weights("resnet18", "imagenet"))
-    expected = oracles.resnet18_logits(tensors, as_torchvision_input(image))
-    assert relative_error(ours(rcnn.load_network("resnet18"), image, "logits"), expected) < 1e-4
+def two_images(height, width):
+    image = rcnn.load_image(sample_photograph())
+    return torch.cat([as_torchvision_input(image[top : top + height, 150 : 150 + width]) for top in (100, 300)])
+
+
+@pytest.mark.parametrize("name", ["resnet18", "resnet50"])
+def test_resnets_from_the_hub_equal_pytorch(name):
+    network, tensors = rcnn.load_network(name), load_file(published.locate_weights(name, "imagenet"))
+    image, oblong = photograph(224), two_images(97, 160)
+    expected = oracles.resnet_logits(tensors, as_torchvision_input(image))
+    assert relative_error(ours(network, image, "logits"), expected) < 1e-4
+    found = jax.jit(partial(forward, network.architecture.layers))(network.weights, oblong.permute(0, 2, 3, 1).numpy())
+    assert relative_error(found, oracles.resnet_logits(tensors, oblong)) < 1e-4
+
+
+@pytest.mark.parametrize("name", ["dinov2-small", "dinov2-base"])
+def test_dinov2_from_the_hub_equals_transformers(name):
+    transformers = pytest.importorskip("transformers")
+    network, oracle = rcnn.load_network(name), transformers.Dinov2Model.from_pretrained(f"facebook/{name}")
+    image, oblong = photograph(224), two_images(70, 154)
+    with torch.no_grad():
+        square, expected = oracle(as_torchvision_input(image)), oracle(oblong, output_hidden_states=True)
+    assert relative_error(ours(network, image, None), square.pooler_output) < 1e-4
+    layers, x = network.architecture.layers, oblong.permute(0, 2, 3, 1).numpy()
+    found = jax.jit(partial(activations, layers))(network.weights, x)
+    assert found["norm"].shape[:3] == (2, 5, 11)
+    for layer, tokens in (("norm", expected.last_hidden_state), ("block9", expected.hidden_states[9])):
+        assert relative_error(found[layer].reshape(2, 55, -1), tokens[:, 1:]) < 1e-4
+    assert relative_error(found["pool5"], expected.pooler_output) < 1e-4
 
 
 def test_vgg16_from_the_hub_equals_pytorch():

@@ -1,17 +1,22 @@
 import math
 from dataclasses import replace
+from functools import partial
 
 import jax
 import numpy as np
 import pytest
-from helpers import blobs, random_boxes, relative_error
+from helpers import blobs, random_boxes, relative_error, untrained
 
 import rcnn_jax as rcnn
+from rcnn_jax.devices import run_program
+from rcnn_jax.model import warping_model
 from rcnn_jax.networks import ARCHITECTURES, Conv, Network, forward, winograd
 from rcnn_jax.networks.architecture import receptive_field, up_to
-from rcnn_jax.networks.forward_pass import apply_head
-from rcnn_jax.recipe import RegionSettings
-from rcnn_jax.regions import make_extractor, shared, warp, warp_regions
+from rcnn_jax.networks.cpu_layers import PlainConv, WinogradConv, as_kind
+from rcnn_jax.regions import Pool, warp_regions
+from rcnn_jax.regions.canvas import PaddedCanvas
+from rcnn_jax.regions.pooling import IntegralPool
+from rcnn_jax.regions.roi import read_windows
 
 
 @pytest.fixture(scope="module")
@@ -61,8 +66,7 @@ def test_features_of_any_number_of_boxes_equal_the_plain_forward_pass(narrow, co
     found = rcnn.region_features(narrow, image, boxes)
     assert found.shape == (count, 256)
     if count:
-        crops = make_extractor(narrow, RegionSettings("warp")).reader(image)(boxes)
-        assert relative_error(found, forward(up_to(narrow.architecture.layers, "fc7"), narrow.weights, crops)) < 1e-5
+        assert relative_error(found, jax.jit(warping_model(narrow))(narrow.weights, np.float32(image), boxes)) < 1e-5
 
 
 @pytest.mark.parametrize(
@@ -81,24 +85,28 @@ def test_winograd_equals_direct_convolution(options):
     weights = {
         name: generator.standard_normal(shape, np.float32) for name, shape in conv.weight_shapes(x.shape).items()
     }
-    fast = weights | {"c.winograd": winograd.transform_filters(weights["c.weight"], conv.stride, conv.groups)}
-    assert relative_error(jax.jit(conv)(fast, x), conv(weights, x)) < 2e-5
+    fast = weights | {"c.weight": winograd.transform_filters(weights["c.weight"], conv.stride, conv.groups)}
+    assert relative_error(jax.jit(as_kind(WinogradConv, conv))(fast, x), conv(weights, x)) < 2e-5
 
 
-@pytest.mark.parametrize("options", [{}, {"stride": 2}, {"dilation": 2, "pad": 2}, {"size": 1, "pad": 0, "stride": 2}])
+@pytest.mark.parametrize(
+    "options", [{}, {"stride": 2}, {"dilation": 2, "pad": 2}, {"size": 1, "pad": 0, "stride": 2}, {"groups": 2}]
+)
 def test_a_tiny_map_convolves_like_the_corner_of_a_large_one(options):
     conv, generator = Conv("c", 6, relu=False, **options), np.random.default_rng(0)
     x = generator.standard_normal((2, 2 * conv.stride, 2, 4), np.float32)
     weights = {name: generator.standard_normal(shape, "f") for name, shape in conv.weight_shapes(x.shape).items()}
-    tiny, large = conv(weights, x), conv(weights, np.pad(x, [(0, 0), (0, 8), (0, 8), (0, 0)]))
+    tiny, large = as_kind(PlainConv, conv)(weights, x), conv(weights, np.pad(x, [(0, 0), (0, 8), (0, 8), (0, 0)]))
     assert relative_error(tiny, large[:, :2, : 2 // conv.stride]) < 1e-5
 
 
-def test_the_dilated_resnet_computes_the_same_units_twice_as_densely():
-    network = rcnn.load_network("resnet18", None)
+@pytest.mark.parametrize("name", ["resnet18", "resnet50"])
+def test_the_dilated_resnet_computes_the_same_units_twice_as_densely(name):
+    network = rcnn.load_network(name, None)
     x = np.random.default_rng(0).standard_normal((1, 96, 128, 3), np.float32)
     dense, plain = (
-        forward(trunk, network.weights, x) for trunk in (network.architecture.shared_trunk, network.architecture.trunk)
+        jax.jit(partial(forward, trunk))(network.weights, x)
+        for trunk in (network.architecture.shared_trunk, network.architecture.trunk)
     )
     assert relative_error(dense[:, ::2, ::2], plain) < 1e-5
 
@@ -107,30 +115,63 @@ def test_pool5s_receptive_field_is_the_papers():
     assert receptive_field(up_to(ARCHITECTURES["alexnet"].layers, "pool5"))[:2] == (195, 32)
 
 
-def test_shared_pooling_looks_where_the_box_is():
-    """A trunk that only averages pixels must pool a bright rectangle as bright, and its neighbour as dark."""
+def averaging_convolution():
     architecture = replace(
         ARCHITECTURES["alexnet-narrow"], trunk=(Conv("c", 1, 9, 4, 4),), head=(), mean=(0,) * 3, deviation=(1,) * 3
     )
-    weights = {"c.weight": np.full((9, 9, 3, 1), 1 / 243, np.float32), "c.bias": np.zeros(1, np.float32)}
-    extractor = make_extractor(Network(architecture, weights), RegionSettings(image_side=200, margin=1, grid=2))
+    return Network(architecture, {"c.weight": np.full((9, 9, 3, 1), 1 / 243, "f"), "c.bias": np.zeros(1, "f")})
+
+
+def averaging_function():
+    def means(_, x):
+        return (
+            x[:, : x.shape[1] // 5 * 5, : x.shape[2] // 5 * 5]
+            .reshape(len(x), -1, 5, x.shape[2] // 5, 15)
+            .mean((2, 4))[..., None]
+        )
+
+    return Network.from_function("means", means, {})
+
+
+@pytest.mark.parametrize("trunk", [averaging_convolution, averaging_function])
+def test_shared_pooling_looks_where_the_box_is(trunk):
+    """A trunk that only averages pixels must pool a bright rectangle as bright, and its neighbour as dark."""
+    regions = {"image_side": 200, "margin": 1, "grid": 2}
+    prepared = untrained(trunk(), {"regions": regions, "head.channels": None}).prepared()
     image = np.zeros((300, 400, 3), np.uint8)
     image[100:220, 80:240] = 100
-    inside, beside = extractor.reader(image)(np.float32([[80, 100, 240, 220], [240, 100, 390, 220]]))
+    read = prepared.reader(prepared.maps(image), image.shape)
+    inside, beside = read(np.float32([[80, 100, 240, 220], [240, 100, 390, 220]]))
     assert inside.min() > 85
     assert np.ptp(inside) < 1.5
     assert beside.max() < 7
 
 
+@pytest.mark.parametrize("kind", [Pool, IntegralPool])
+def test_each_bin_of_a_ramp_is_the_ramp_at_its_centre_and_padding_counts_as_zero(kind):
+    pool = kind(PaddedCanvas(40, (0, 0, 0)), grid=2, margin=1, stride=4, offset=0)
+    maps = np.float32(np.meshgrid(np.arange(10), np.arange(8))).transpose(1, 2, 0) * 4 + 2
+    inside, half_outside = np.asarray(
+        pool.reader(maps)(pool.windows(np.float32([[4, 0, 20, 16], [0, 16, 8, 24]]), (20, 40)))
+    )
+    np.testing.assert_allclose(inside, [8, 4, 16, 4, 8, 12, 16, 12], atol=1e-4)
+    np.testing.assert_allclose(half_outside, [2, 18, 6, 18, 0, 0, 0, 0], atol=1e-4)
+
+
+@pytest.mark.parametrize("shape", [(30, 50), (64, 48), (300, 700), (1, 9)])
+def test_the_pure_canvas_equals_the_hosts(shape):
+    canvas, image = PaddedCanvas(64, (1, 2, 3)), blobs(0, *shape)
+    np.testing.assert_allclose(canvas(np.float32(image)), canvas.on_host(image), atol=1e-3)
+
+
 def test_mixed_sizes_compile_few_shapes(narrow):
-    compiled = warp.warp, shared.trunk_maps, apply_head
-    before = [function._cache_size() for function in compiled]
-    generator, pooling = np.random.default_rng(0), make_extractor(narrow, RegionSettings(image_side=128))
-    for height, width, count in generator.integers(20, 250, (25, 3)):
+    generator, pooling = np.random.default_rng(0), untrained(narrow, {"regions.image_side": 128}).prepared()
+    sizes, before = generator.integers(20, 250, (25, 3)), (read_windows._cache_size(), run_program._cache_size())
+    for height, width, count in sizes:
         rcnn.region_features(narrow, blobs(0, height, width), random_boxes(generator, count), "fc6")
         pooling.maps(blobs(0, height, width))
-    new = [function._cache_size() - count for function, count in zip(compiled, before, strict=True)]
-    assert np.less_equal(new, [2, 3, 2]).all()
+    assert read_windows._cache_size() - before[0] <= 2
+    assert run_program._cache_size() - before[1] <= 2 + 3
 
 
 def test_bfloat16_is_close_to_float32(narrow):

@@ -8,7 +8,7 @@ from helpers import relative_error
 from rcnn_jax import Cache, InputError
 from rcnn_jax.networks import Dense
 from rcnn_jax.networks.initialise import initialise
-from rcnn_jax.recipe import SgdSettings
+from rcnn_jax.specification import SgdSpec
 from rcnn_jax.training.batches import Examples
 from rcnn_jax.training.history import write_history
 from rcnn_jax.training.sgd import Problem, descend
@@ -24,7 +24,7 @@ EXAMPLES = Examples(lambda index: (INPUTS[index % 6 * 10 :][:10], LABELS[index %
 
 
 def run(folder, examples=EXAMPLES, layers=LAYERS, precision="float32", **settings):
-    return descend(Problem(layers, SgdSettings(**settings), precision), WEIGHTS, examples, Cache(folder), "key")
+    return descend(Problem(layers, SgdSpec(**settings), precision), WEIGHTS, examples, Cache(folder), "key")
 
 
 def test_the_update_rule_equals_pytorchs_gradients_under_caffes_formula(tmp_path):
@@ -88,7 +88,7 @@ def test_a_non_finite_loss_stops_and_keeps_the_last_good_checkpoint(tmp_path):
 
 def test_losses_are_logged_and_plotted(tmp_path):
     write_history(
-        tmp_path / "run", SgdSettings(rate=0.5, schedule="step", decay_every=1), np.float32([[2, 0], [1, 0.5]])
+        tmp_path / "run", SgdSpec(steps=2, rate=0.5, schedule="step", decay_every=1), np.float32([[2, 0], [1, 0.5]])
     )
     rows = [json.loads(line) for line in (tmp_path / "run.jsonl").read_text().splitlines()]
     assert rows[1] == {"step": 2, "loss": 1, "accuracy": 0.5, "rate": pytest.approx(0.05)}

@@ -4,9 +4,9 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from helpers import TINY, blobs, sample_of, save_image
-from PIL import Image
 
 import rcnn_jax as rcnn
+from rcnn_jax.boxes import decode, mirror
 from rcnn_jax.datasets.class_folders import load_class_folders
 from rcnn_jax.datasets.shapes import scene
 from rcnn_jax.evaluation.recall import proposal_quality
@@ -14,14 +14,16 @@ from rcnn_jax.images import resize
 from rcnn_jax.networks.initialise import initial_weights
 from rcnn_jax.networks.network import ARCHITECTURES
 from rcnn_jax.pictures import mosaic
-from rcnn_jax.proposals.sources import search
+from rcnn_jax.proposals.sources import SelectiveSearch
 from rcnn_jax.recipe import PAPER, SHAPES, SHAPES_PRETRAINING
-from rcnn_jax.regions import make_extractor
 from rcnn_jax.studies.shapes_demo import Size, run_shapes
-from rcnn_jax.training import augmentation, mining
-from rcnn_jax.training.corpus import Corpus
-from rcnn_jax.training.defaults import fitted_to
-from rcnn_jax.training.sampling import RegionSampler, label_regions
+from rcnn_jax.training import augmentation, losses, mining
+from rcnn_jax.training.corpus import Corpus, CorpusView
+from rcnn_jax.training.resolve import resolve, suited_search
+from rcnn_jax.training.sampling import RegionSampler, Targets, groups_alike, label_regions
+from rcnn_jax.training.statistics import principal_projection
+from rcnn_jax.training.widening import quality_of, widened
+from rcnn_kernels.overlap import iou
 
 
 @pytest.fixture(scope="module")
@@ -39,12 +41,46 @@ def test_the_whole_paper_learns_the_shapes(tmp_path):
     assert rcnn.load_network("alexnet-narrow", tmp_path / "base").weights["logits.bias"].shape == (6,)
 
 
-def test_the_papers_batches_hold_32_foreground_and_96_background_regions(dataset):
-    extractor = make_extractor(rcnn.load_network("alexnet-narrow", None), TINY.regions)
-    sampler = RegionSampler(Corpus.open(dataset, TINY, rcnn.Cache()), extractor, PAPER.sampling, 0, True)
-    inputs, labels = sampler.block(3)
-    assert (inputs.shape, (labels > 0).sum(), (labels[:24] > 0).sum()) == ((128, 48, 48, 3), 32, 6)
-    np.testing.assert_equal(sampler.block(3), (inputs, labels))
+def test_the_papers_batches_hold_32_foreground_and_96_background_regions(dataset, tiny_detector):
+    corpus = Corpus.open(dataset, tiny_detector.model.proposer, rcnn.Cache())
+    sampler = RegionSampler(CorpusView(corpus, tiny_detector.model, tiny_detector.weights), PAPER.sampling, 0)
+    inputs, targets = sampler.block(3)
+    is_object = targets.overlaps >= 0.5
+    assert (inputs.shape, is_object.sum(), is_object[:24].sum()) == ((128, 48, 48, 3), 32, 6)
+    np.testing.assert_equal(sampler.block(3), (inputs, targets))
+
+
+def test_a_mirrored_regions_deltas_lead_to_the_mirrored_object(dataset, tiny_detector):
+    corpus = Corpus.open(dataset, tiny_detector.model.proposer, rcnn.Cache())
+    sampler = RegionSampler(CorpusView(corpus, tiny_detector.model, tiny_detector.weights), rcnn.QUICK.sampling, 0)
+    boxes, targets = sampler.draw(0, True, [8, 0, 0], np.random.default_rng(0))
+    assert iou(decode(boxes, targets.deltas), mirror(dataset[0].boxes, 160)).max(axis=1).min() > 0.999
+
+
+def test_whole_images_come_in_groups_of_one_shape_and_each_in_every_epoch():
+    shapes = [(3, 4)] * 7 + [(4, 3)] * 2 + [(4, 4)]
+    groups = groups_alike(shapes, 4, seed=0, epoch=1)
+    assert all(len(group) == 4 and len({shapes[image] for image in group}) == 1 for group in groups)
+    assert (len(groups), set(np.ravel(groups))) == (4, set(range(10)))
+
+
+def test_the_losses_by_hand():
+    overlaps = np.float32([0, 0.3, 0.45, 0.5, 0.95])
+    np.testing.assert_allclose(losses.object_share(overlaps, 0.3, 0.9), [0, 0, 1 / 4, 1 / 3, 1], atol=1e-6)
+    assert losses.object_share(overlaps, 0.5, 0.5).tolist() == [0, 0, 0, 1, 1]
+    loss = losses.cross_entropy(np.log(np.float32([[1, 3, 4]])), np.int32([2]), np.float32([0.25]))
+    assert loss[0] == pytest.approx(0.25 * np.log(2) + 0.75 * np.log(8))
+    targets = Targets(None, np.float32([0.6, 0.1]), np.float32([[0.02, 0, 0.4, 0]] * 2))
+    np.testing.assert_allclose(losses.box_loss(np.zeros((2, 4), "f"), targets), [0.2**2 / 2 + 0.5 * 1.75, 0], atol=1e-6)
+
+
+def test_the_necks_projection_equals_scikit_learns_principal_components():
+    decomposition, generator = pytest.importorskip("sklearn.decomposition"), np.random.default_rng(0)
+    x = generator.standard_normal((500, 6)) @ generator.standard_normal((6, 6))
+    x = 3 + 5 * x / x.std(axis=0)
+    weight, bias = principal_projection(x, 2)
+    found, expected = x @ weight.T + bias, decomposition.PCA(2).fit_transform(x)
+    np.testing.assert_allclose(abs(found / found.std(axis=0)), abs(expected / expected.std(axis=0)), atol=1e-4)
 
 
 def test_foreground_starts_at_half_overlap_and_crowds_are_not_background():
@@ -83,20 +119,21 @@ def test_shared_maps_are_reused_until_the_trunk_changes(dataset, tmp_path):
 
 
 def test_interrupted_mining_resumes_to_the_same_svms(dataset, tiny_detector, tmp_path, monkeypatch):
-    offer, offered = mining.Miner.offer, []
+    store, stored = rcnn.Cache.store, []
 
-    def interrupted(miner, *regions):
-        offered.append(miner.images)
-        if len(offered) == 8:
+    def interrupted(cache, stage, key, arrays):
+        store(cache, stage, key, arrays)
+        stored.extend(arrays["counts"][1:].tolist() if "counts" in arrays else [])
+        if stored == list(range(1, 8)):
             raise KeyboardInterrupt
-        offer(miner, *regions)
 
     monkeypatch.setattr(mining, "CHECKPOINT_SECONDS", 0)
-    monkeypatch.setattr(mining.Miner, "offer", interrupted)
+    monkeypatch.setattr(mining, "digest", lambda *parts: "a key that this test's patches do not change")
+    monkeypatch.setattr(rcnn.Cache, "store", interrupted)
     with pytest.raises(KeyboardInterrupt):
         rcnn.train(dataset, TINY, cache=rcnn.Cache(tmp_path))
     assert rcnn.train(dataset, TINY, cache=rcnn.Cache(tmp_path)).fingerprint == tiny_detector.fingerprint
-    assert offered[6:10] == [6, 7, 7, 8]
+    assert stored[5:9] == [6, 7, 8, 9]
 
 
 def test_five_images_an_empty_class_and_tiny_images_train(dataset, tmp_path, caplog):
@@ -124,11 +161,18 @@ def test_unreadable_images_are_all_listed_before_the_work_or_skipped(scenes, tmp
 
 def test_many_small_objects_raise_the_working_size_and_the_cap():
     corners = np.random.default_rng(0).uniform(0, 900, (60, 2))
-    recipe = fitted_to(rcnn.Dataset(("dot",), (sample_of(np.hstack([corners, corners + 14])),)), rcnn.QUICK)
+    dots = rcnn.Dataset(("dot",), (sample_of(np.hstack([corners, corners + 14])),))
+    recipe = resolve(rcnn.QUICK, dots, rcnn.Network(ARCHITECTURES["dinov2-small"], {}))
     assert min(recipe.proposals.side, recipe.regions.image_side) >= 1000
     assert recipe.proposals.min_side < 14
     assert recipe.detection.per_class >= 600
-    assert fitted_to(rcnn.Dataset(("dot",), (sample_of([[0, 0, 9, 9]]),)), PAPER) == PAPER
+    papers = resolve(PAPER, dots, rcnn.Network(ARCHITECTURES["vgg16"], {}))
+    assert (papers.proposals.side, papers.finetune.steps, papers.svm.c, papers.detection.per_class) == (
+        500,
+        70_000,
+        0.001,
+        100,
+    )
 
 
 def test_the_fitted_search_finds_dozens_of_objects_under_20_pixels():
@@ -138,44 +182,32 @@ def test_the_fitted_search_finds_dozens_of_objects_under_20_pixels():
     assert len(placed) > 48
     assert np.median(placed[:, 2:] - placed[:, :2]) < 20
     image = resize(mosaic(images, 4, gap=0), (256, 256))
-    fitted, papers = (search(image, fitted_to(crowded, recipe).proposals, 0) for recipe in (rcnn.QUICK, PAPER))
+    fitted, papers = (
+        SelectiveSearch(suited_search(recipe.proposals, crowded), 0)(image).boxes for recipe in (rcnn.QUICK, PAPER)
+    )
     assert proposal_quality(crowded, [fitted]).recall() > 0.9 > 0.75 > proposal_quality(crowded, [papers]).recall()
 
 
-@pytest.mark.parametrize("method", ["shared", "warp"])
-def test_only_images_without_a_class_that_faces_one_way_are_mirrored(tmp_path, method, monkeypatch):
-    """Both classes are the same wedge. Class 0 always points right, and class 1 either way."""
-    wedge, samples = np.tri(40, dtype=np.uint8)[..., None] * 255, []
-    for index in range(24):
-        image, path = blobs(index, 64, 64), tmp_path / f"{index}.png"
-        image[12:52, 12:52] = wedge[:, ::-1] if index % 4 == 3 else wedge
-        Image.fromarray(image).save(path)
-        samples.append(replace(sample_of([[12, 12, 52, 52]], [index % 2]), path=path, shape=(64, 64)))
-    changes = {"regions": {"method": method, "image_side": 64}, "head.width": 8, "sampling.respect_handedness": True}
-    recipe = TINY.updated(changes | {"detection.threshold": 0.0, "regression.enabled": False, "svm.enabled": False})
-    block, reader, mirrored = RegionSampler.block, Corpus.reader, set()
+def test_a_search_that_misses_objects_is_widened_and_one_that_finds_them_is_not(dataset):
+    def opened(preset):
+        search = SelectiveSearch(suited_search(rcnn.QUICK.proposals.updated({"preset": preset}), dataset), 0)
+        return Corpus.open(dataset, search, rcnn.Cache())
 
-    def spying_reader(corpus, extractor, index, flip=False):
-        mirrored.update([index] * flip)
-        return reader(corpus, extractor, index, flip)
-
-    def spying_block(sampler, index):
-        monkeypatch.setattr(Corpus, "reader", spying_reader)
-        return block(sampler, index)
-
-    monkeypatch.setattr(RegionSampler, "block", spying_block)
-    rcnn.train(rcnn.Dataset(("one way", "both ways"), tuple(samples)), recipe)
-    assert mirrored == set(range(1, 24, 2))
+    coarse, usual = opened(["I 5000 S"]), opened("best")
+    assert quality_of(coarse).recall() < 0.9 < 0.97 < quality_of(widened(coarse)).recall()
+    assert widened(usual) is usual
 
 
-def test_a_pretrained_trunk_moves_gently_under_a_new_head(dataset):
-    base = replace(rcnn.load_network("alexnet-narrow", None), file_hash="from a file")
+def test_a_trained_trunk_moves_gently_under_a_new_head_wherever_it_came_from(dataset):
+    random = rcnn.load_network("alexnet-narrow", None)
+    in_memory = rcnn.Network(random.architecture, random.weights)
     recipe = TINY.updated({"head.width": 16, "svm.enabled": False, "regression.enabled": False})
-    gentle, plain = (
-        rcnn.train(dataset, recipe, network=one).network.weights for one in (base, replace(base, file_hash=None))
-    )
-    moved = [abs(weights["conv3.weight"] - base.weights["conv3.weight"]).max() for weights in (gentle, plain)]
+    gentle, plain = (rcnn.train(dataset, recipe, network=one) for one in (in_memory, random))
+    moved = [abs(one.weights["conv3.weight"] - random.weights["conv3.weight"]).max() for one in (gentle, plain)]
     assert 0 < moved[0] < moved[1] / 100
+    with pytest.raises(rcnn.InputError, match="began from base weights of your own"):
+        rcnn.train(dataset, gentle.recipe)
+    assert rcnn.train(dataset, plain.recipe).classes == dataset.classes
 
 
 def test_lighting_noise_follows_the_pixels_covariance():

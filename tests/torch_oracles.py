@@ -57,17 +57,22 @@ def vgg16():
     return _model(features, _dense(25088))
 
 
-def resnet18_logits(tensors, x):
+def resnet_logits(tensors, x):
     def conv_norm(x, conv, norm, stride=1):
         weight = tensors[f"{conv}.weight"]
         statistics = (tensors[f"{norm}.{part}"] for part in ("running_mean", "running_var", "weight", "bias"))
         return F.batch_norm(F.conv2d(x, weight, None, stride, weight.shape[-1] // 2), *statistics)
 
     x = F.max_pool2d(conv_norm(x, "conv1", "bn1", 2).relu(), 3, 2, 1)
-    for block in (f"layer{stage}.{index}" for stage in (1, 2, 3, 4) for index in (0, 1)):
-        stride = 2 if f"{block}.downsample.0.weight" in tensors else 1
-        y = conv_norm(conv_norm(x, f"{block}.conv1", f"{block}.bn1", stride).relu(), f"{block}.conv2", f"{block}.bn2")
-        x = (y + (conv_norm(x, f"{block}.downsample.0", f"{block}.downsample.1", 2) if stride == 2 else x)).relu()
+    for block in sorted(name.removesuffix(".conv2.weight") for name in tensors if name.endswith(".conv2.weight")):
+        stride = 2 if block in ("layer2.0", "layer3.0", "layer4.0") else 1
+        strides = (1, stride, 1) if f"{block}.conv3.weight" in tensors else (stride, 1)
+        y = x
+        for n, one in enumerate(strides, start=1):
+            y = conv_norm(y if n == 1 else y.relu(), f"{block}.conv{n}", f"{block}.bn{n}", one)
+        if f"{block}.downsample.0.weight" in tensors:
+            x = conv_norm(x, f"{block}.downsample.0", f"{block}.downsample.1", stride)
+        x = (x + y).relu()
     return F.linear(x.mean((2, 3)), tensors["fc.weight"], tensors["fc.bias"])
 
 

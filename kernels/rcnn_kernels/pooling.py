@@ -5,6 +5,9 @@ from numpy import float32
 
 from rcnn_kernels.jit import kernel
 
+LEAST_AREA = 1e-2
+"""In cells. It keeps the mean over a bin of no size finite."""
+
 
 def as_float32(maps: np.ndarray) -> np.ndarray:
     """Finite maps, C-ordered. NumPy widens float16 one number at a time, far slower than the pooling itself."""
@@ -30,24 +33,27 @@ def integral_image(maps: np.ndarray) -> np.ndarray:
 
 
 @kernel
-def pool_boxes(integral: np.ndarray, boxes: np.ndarray, grid: int, pooled: np.ndarray) -> None:
-    """Fill `pooled (N, grid, grid, C)` with each bin's mean. Boxes are in cells; the map is 0 outside.
+def pool_boxes(integral: np.ndarray, windows: np.ndarray, grid: int, pooled: np.ndarray) -> None:
+    """Fill `pooled (N, grid, grid, C)` with each bin's mean.
 
-    Interpolating the integral image is exact for bins that cover parts of cells.
+    `windows (N, 2, 4)` holds, in cells, each box and the part of the map that shows; the map counts as 0 outside
+    that. Interpolating the integral image is exact for bins that cover parts of cells.
     """
     channels = integral.shape[2]
     corners = np.empty((grid + 1, grid + 1, channels), float32)
+    boxes = windows[:, 0]
     for n in range(len(boxes)):
+        left, top, right, bottom = windows[n, 1]
         bin_width, bin_height = (boxes[n, 2] - boxes[n, 0]) / grid, (boxes[n, 3] - boxes[n, 1]) / grid
         for i in range(grid + 1):
-            y, down = _cell(boxes[n, 1] + i * bin_height, integral.shape[0] - 1)
+            y, down = _cell(min(max(boxes[n, 1] + i * bin_height, top), bottom), integral.shape[0] - 1)
             for j in range(grid + 1):
-                x, across = _cell(boxes[n, 0] + j * bin_width, integral.shape[1] - 1)
+                x, across = _cell(min(max(boxes[n, 0] + j * bin_width, left), right), integral.shape[1] - 1)
                 for c in range(channels):
                     upper = integral[y, x, c] + across * (integral[y, x + 1, c] - integral[y, x, c])
                     lower = integral[y + 1, x, c] + across * (integral[y + 1, x + 1, c] - integral[y + 1, x, c])
                     corners[i, j, c] = upper + down * (lower - upper)
-        scale = float32(1 / max(bin_width * bin_height, 1e-2))
+        scale = float32(1 / max(bin_width * bin_height, LEAST_AREA))
         for i in range(grid):
             for j in range(grid):
                 for c in range(channels):
@@ -60,7 +66,7 @@ def _widen(halves: np.ndarray) -> np.ndarray:
     """Move each float16's bits to their float32 places, and multiply away the difference in the exponents' bias."""
     singles = np.empty(len(halves), float32)
     for i in range(len(halves)):
-        bits = np.uint32((halves[i] & 0x8000) << 16 | (halves[i] & 0x7FFF) << 13)
+        bits = np.uint32((np.uint32(halves[i]) & 0x8000) << 16 | (np.uint32(halves[i]) & 0x7FFF) << 13)
         singles[i] = bits.view(float32) * float32(2.0 ** (127 - 15))
     return singles
 

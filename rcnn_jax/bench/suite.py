@@ -122,7 +122,7 @@ def _cases(
 ) -> Iterator[tuple[tuple[Any, ...], Callable[[], Workload]]]:
     yield from (((stage, None, None, None), _ONCE[stage]) for stage in stages if stage in _ONCE)
     for name, precision, stage in product(networks, precisions, (stage for stage in stages if stage in _BY_NETWORK)):
-        takes_every_proposal = stage == "image" and name == "resnet18"
+        takes_every_proposal = stage == "image" and not workloads.has_own_head(find_architecture(name))
         for batch in batches[:1] if takes_every_proposal else batches:
             yield (
                 (stage, name, precision, None if takes_every_proposal else batch),

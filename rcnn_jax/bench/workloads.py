@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from functools import cache, lru_cache, partial
+from pathlib import Path
 from typing import Any
 
 import jax
@@ -9,18 +10,22 @@ import numpy as np
 
 from rcnn_jax.bench.operations import Operations, forward_operations, step_operations
 from rcnn_jax.bench.timing import Workload
+from rcnn_jax.datasets import Dataset, Sample
 from rcnn_jax.datasets.shapes import scene
 from rcnn_jax.detector import Detector, ScoredRegions, decide
-from rcnn_jax.devices import replicate, shard_rows
-from rcnn_jax.heads import Linear, feature_scale, ridge, svm
-from rcnn_jax.networks import Network, forward, load_network
-from rcnn_jax.networks.forward_pass import apply_head, features_only
+from rcnn_jax.devices import replicate, run_program, shard_rows
+from rcnn_jax.heads import feature_scale, ridge, svm
+from rcnn_jax.model import assemble, prepare, warping_model
+from rcnn_jax.networks import Architecture, Network, forward, load_network
+from rcnn_jax.networks.network import find_architecture
 from rcnn_jax.proposals import propose
 from rcnn_jax.recipe import PAPER, QUICK, Precision, Recipe
-from rcnn_jax.regions import warp
+from rcnn_jax.regions.warping import TableWarp, neighbourhoods
+from rcnn_jax.specification import DetectionSpec, SgdSpec, specified
 from rcnn_jax.training import sgd
 from rcnn_jax.training.batches import Batch
-from rcnn_jax.training.finetune import untrained_network
+from rcnn_jax.training.finetune import untrained_weights
+from rcnn_jax.training.resolve import resolve
 
 CLASSES = 20
 _CHECKED = 2
@@ -38,17 +43,23 @@ def boxes(count: int) -> np.ndarray:
 
 @lru_cache(maxsize=1)
 def random_network(name: str, precision: Precision) -> Network:
-    return load_network(name, None, precision)
+    return load_network(find_architecture(name).with_classes(1000), None, precision)
+
+
+def has_own_head(architecture: Architecture) -> bool:
+    return any(layer.name == "fc7" for layer in architecture.head)
 
 
 def random_detector(network: Network, recipe: Recipe, classes: int = CLASSES) -> Detector:
-    network = untrained_network(network, replace(recipe, precision=network.precision), classes)
-    generator = np.random.default_rng(0)
-    shapes = (classes, len(network.weights["fc7.bias"])), (4 * classes, network.weights["fc6.weight"].shape[1])
-    svms, regressors = (
-        Linear(generator.standard_normal(shape, np.float32) * 1e-4, np.zeros(shape[0], np.float32)) for shape in shapes
-    )
-    return Detector(tuple(map(str, range(classes))), recipe, network, svms, regressors)
+    """With the settings that the recipe gets on VOC."""
+    typical = Sample("", Path(), (375, 500), np.array([[0, 0, 110, 110]], "f"), np.zeros(1, int), np.zeros(1, bool))
+    spec = resolve(replace(recipe, precision=network.precision), Dataset(("",), (typical,)), network)
+    model, generator = assemble(network.architecture, spec, classes), np.random.default_rng(0)
+    weights = untrained_weights(model, network, spec.head.width is None, seed=0)
+    for name, shape in model.weight_shapes(classes).items():
+        if name not in weights:
+            weights[name] = generator.standard_normal(shape, np.float32) * (1e-4 if len(shape) > 1 else 0)
+    return Detector(tuple(map(str, range(classes))), spec, network.architecture, weights)
 
 
 def svm_problem(rows: int, width: int = 4096) -> tuple[np.ndarray, np.ndarray]:
@@ -70,50 +81,38 @@ def proposals_workload() -> Workload:
 
 
 def warp_workload(network: Network, batch: int) -> Workload:
-    windows = warp.crop_windows(boxes(batch), image().shape, network.architecture.side, PAPER.regions)
-    arguments = network.precision, replicate(image()), *shard_rows(windows)
+    warp = TableWarp(**vars(warping_model(network).roi))
+    windows = warp.windows(boxes(batch), image().shape)
+    arguments = network.precision, replicate(image()), shard_rows(windows)
 
     @partial(jax.jit, static_argnums=0)
-    def crop(dtype: str, pixels: Any, *windows: Any) -> Any:
-        return warp.warp(network.architecture, dtype, warp.neighbourhoods(pixels), *windows)
+    def crop(dtype: str, pixels: Any, windows: Any) -> Any:
+        return warp(neighbourhoods(pixels), windows).astype(dtype)
 
     def error(crops: Any) -> float:
-        return _distance(crops, _on_cpu(crop, "float32", image(), *windows))
+        return _distance(crops, _on_cpu(crop, "float32", image(), windows))
 
     return Workload(partial(crop, *arguments), batch, "regions", None, error, partial(crop.lower, *arguments))
 
 
 def forward_workload(network: Network, batch: int) -> Workload:
-    layers, crops = network.architecture.layers[:-1], _crops(network, batch)
-    inputs = shard_rows(crops.astype(network.precision))
-    arguments = (
-        features_only,
-        layers,
-        (layers[-1].name,),
-        network.precision,
-        (),
-        network.inference_weights(layers),
-        inputs,
-    )
+    model, crops = warping_model(network), _crops(network, batch)
+    layers, prepared = model.region_layers, prepare(model, network.weights)
+    run, weights = prepared.program(model.heads)
+    arguments = weights, shard_rows(crops.astype(network.precision))
 
     def error(features: Any) -> float:
         expected = _on_cpu(jax.jit(partial(forward, layers)), network.weights, crops[:_CHECKED])
         return _distance(np.asarray(features)[:_CHECKED], expected)
 
-    operations = forward_operations(network, layers, crops.shape)
-    return Workload(
-        partial(apply_head, *arguments),
-        batch,
-        "regions",
-        lambda _: operations,
-        error,
-        partial(apply_head.lower, *arguments),
-    )
+    operations = forward_operations(layers, crops.shape, prepared.fast.region_layers)
+    program = partial(run_program.lower, *run.args, *arguments)
+    return Workload(partial(run, *arguments), batch, "regions", lambda _: operations, error, program)
 
 
 def sgd_workload(network: Network, batch: int) -> Workload:
     # A rate this low keeps random weights finite, and costs the same.
-    problem = sgd.Problem(network.architecture.layers, replace(PAPER.finetune, rate=1e-7), network.precision)
+    problem = sgd.Problem(network.architecture.layers, specified(SgdSpec, PAPER.finetune, rate=1e-7), network.precision)
     examples = Batch(_crops(network, batch), np.arange(batch, dtype=np.int32) % CLASSES, np.full(batch, 1 / batch, "f"))
     (state, frozen), placed = replicate(sgd.initial_state(problem, network.weights)), shard_rows(examples)
 
@@ -173,25 +172,24 @@ def regression_workload(rows: int = 2048, width: int = 9216) -> Workload:
 def nms_workload(regions: int = 2000) -> Workload:
     scores = np.random.default_rng(0).standard_normal((regions, CLASSES), np.float32)
     scored = ScoredRegions(image().shape, boxes(regions), scores, np.zeros((regions, CLASSES, 4), np.float32))
-    return Workload(partial(decide, scored, PAPER.detection), 1, "images")
+    return Workload(partial(decide, scored, specified(DetectionSpec, PAPER.detection, threshold=0)), 1, "images")
 
 
 def image_workload(network: Network, batch: int) -> Workload:
-    """Pixels to detections. ResNet runs the quick recipe; the others the paper's, on `batch` proposals."""
-    has_own_head = "fc7.bias" in network.weights
-    recipe = PAPER.updated({"proposals.top": batch}) if has_own_head else QUICK
+    """Pixels to detections. A network with an fc7 runs the paper's recipe on `batch` proposals; others, `quick`."""
+    recipe = PAPER.updated({"proposals.top": batch}) if has_own_head(network.architecture) else QUICK
     detector = random_detector(network, recipe)
 
     def error(_: Any) -> float:
-        exact = replace(detector, network=replace(detector.network, precision="float32"))
+        exact = replace(detector, recipe=replace(detector.recipe, precision="float32"))
         return _distance(*(one.score(image(), boxes(_CHECKED)).scores for one in (detector, exact)))
 
     return Workload(lambda: detector(image(), None).scores, 1, "images", error=error)
 
 
 def _crops(network: Network, batch: int) -> np.ndarray:
-    extractor = warp.WarpExtractor(replace(network, precision="float32"), PAPER.regions)
-    return np.asarray(extractor.reader(image())(boxes(batch)))
+    warp = warping_model(network).roi
+    return np.asarray(TableWarp(**vars(warp)).reader(image())(warp.windows(boxes(batch), image().shape)))
 
 
 def _on_cpu(function: Any, *arguments: Any) -> np.ndarray:

@@ -31,6 +31,7 @@ def open_cache(folder: Path | None) -> "Cache":
 def announce_jax_compilation(cache: "Cache") -> None:
     if not cache.compilations.exists():
         log.info("Compiling the network, which later runs on images of similar shape will not need to.")
+    cache.check_compilations()
 
 
 def read_dataset(path: Path, split: str | None, prefer: Sequence[str] = (), **options: Any) -> "Dataset":

@@ -16,9 +16,10 @@ from rcnn_jax.cli.flags import (
     Split,
 )
 from rcnn_jax.cli.parsing import run
+from rcnn_jax.settings import Finite, checked
 
 if TYPE_CHECKING:
-    from rcnn_jax.detector.job import FileDetections
+    from rcnn_jax.detector.runs import Run
 
 
 def detect(
@@ -47,18 +48,20 @@ def detect(
 
     from rcnn_jax.datasets.inputs import list_inputs
     from rcnn_jax.detector import Detector
-    from rcnn_jax.detector.job import DetectionJob, detect_files
+    from rcnn_jax.detector.runs import run_detector
     from rcnn_jax.evaluation.export import Export
     from rcnn_jax.evaluation.files import dump_json
 
     dataset = list_inputs(inputs, split)
-    job = DetectionJob(Detector.load(model, weights), (model, weights))
-    export = Export(out, formats, dataset, job.detector.classes) if out and not scale.shard else None
-    least = None if keep_all else job.detector.threshold if threshold is None else threshold
+    detector = Detector.load(model, weights)
+    export = Export(out, formats, dataset, detector.classes) if out and not scale.shard else None
+    least = None if keep_all else detector.threshold if threshold is None else checked("threshold", threshold, Finite)
     files, given = scale.share(dataset.files, store), common.read_given(proposal_file, dataset)
     common.announce_jax_compilation(store)
     with scale.workers() as workers:
-        found = detect_files(job, files, store, least, given, workers, scale.collect)
+        found = run_detector(
+            detector, files, store, given, workers=workers, saved=(model, weights), collect_only=scale.collect
+        ).above(least)
     if export:
         export.write(found)
         common.log.info(f"Wrote {', '.join(formats)} to {out}.")
@@ -69,7 +72,7 @@ def detect(
     return int(bool(found.results.failures))
 
 
-def _print_table(found: "FileDetections") -> None:
+def _print_table(found: "Run") -> None:
     image_width = max([len("image"), *(len(str(file.id)) for file in found.results.keys)])
     class_width = max(map(len, ["class", *found.classes]))
     print(f"{'image':<{image_width}}  {'class':<{class_width}}  score      x1     y1     x2     y2")

@@ -59,7 +59,7 @@ def evaluate(
             from rcnn_jax.explain.report_page import write_report
 
             groups = [group.split(",") for group in similar]
-            scores = write_report(report, detector, dataset, protocol, groups, given, skip_unreadable)
+            scores = write_report(report, detector, dataset, protocol, groups, given, skip_unreadable, store)
         else:
             scores = evaluate(
                 detector, dataset, protocol, proposals=given, cache=store, skip_unreadable=skip_unreadable

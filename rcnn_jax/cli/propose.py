@@ -11,13 +11,13 @@ from rcnn_jax.cli.flags import (
     Split,
 )
 from rcnn_jax.cli.parsing import run
-from rcnn_jax.recipe import WORKING_SIDE, ProposalSettings
+from rcnn_jax.recipe import WORKING_SIDE, PresetName, ProposalSettings
 
 
 def propose(
     inputs: Inputs,
     out: Path,
-    preset: str = "fast",
+    preset: PresetName = "fast",
     top: int | None = None,
     side: int = WORKING_SIDE,
     min_side: float | None = None,
@@ -31,7 +31,6 @@ def propose(
 
     Args:
         out: A .npz file, Fast R-CNN's .mat, or Detectron2's .pkl.
-        preset: single, fast, quality or best.
         top: Keep only this many of the best-ranked boxes.
         side: Larger images are shrunk to this longer side for the search.
         min_side: Drop narrower boxes, in pixels at that size. None: the preset's.
@@ -40,11 +39,12 @@ def propose(
     from rcnn_jax.evaluation.recall import proposal_quality
     from rcnn_jax.jobs import run_job
     from rcnn_jax.proposals.files import check_destination, write_proposals
-    from rcnn_jax.proposals.sources import SearchJob
+    from rcnn_jax.proposals.presets import spelt_out
+    from rcnn_jax.proposals.sources import SearchJob, SelectiveSearch
 
     check_destination(out)
     store, dataset = open_cache(cache), list_inputs(inputs, split)
-    job = SearchJob(ProposalSettings(preset, top, side, min_side), seed)
+    job = SearchJob(SelectiveSearch(spelt_out(ProposalSettings(preset, top, side, min_side)), seed))
     with scale.workers() as workers:
         results = run_job(job, scale.share(dataset.files, store), store, workers, collect_only=scale.collect)
     document: dict[str, object] = {"images": len(results), "failed": results.failures}

@@ -42,23 +42,19 @@ def units(
     from rcnn_jax.detector import Detector
     from rcnn_jax.explain.units_page import write_units
     from rcnn_jax.networks import load_network
-    from rcnn_jax.recipe import PAPER
-    from rcnn_jax.regions import make_extractor
     from rcnn_jax.storage import check_replaceable
-    from rcnn_jax.studies.units import extractor_for, find_units, top_responses
+    from rcnn_jax.studies.units import find_units, model_for, top_responses
 
     check_replaceable(out)
     files = list_inputs(inputs, split).files
-    extractor = (
-        Detector.load(model, weights).extractor
-        if model
-        else make_extractor(load_network(network, weights), PAPER.regions)
-    )
-    layer = layer or extractor.network.architecture.trunk[-1].name
-    extractor = extractor_for(layer, extractor)
-    chosen = find_units(extractor, layer, units)
-    responses = top_responses(extractor, layer, chosen, files, store, top)
-    write_units(out, extractor, layer, chosen, responses)
+    common.announce_jax_compilation(store)
+    detector = Detector.load(model, weights) if model else None
+    subject = detector.network if detector else load_network(network, weights)
+    layer = layer or subject.architecture.trunk[-1].name
+    probe = model_for(layer, subject, detector.model if detector else None)
+    chosen = find_units(probe, units)
+    responses = top_responses(probe, subject.weights, chosen, files, store, top)
+    write_units(out, subject, probe, chosen, responses)
     best = {
         unit.name: [{"id": one.file.id, "activation": one.activation, "box": one.box.tolist()} for one in some]
         for unit, some in zip(chosen, responses, strict=True)

@@ -14,7 +14,7 @@ from rcnn_jax.images import count_pages, is_image_file, load_image
 
 log = logging.getLogger(__name__)
 
-_ANNOTATION_SUFFIXES = {".json", ".yaml", ".yml", ".xml", ".names"}
+_ANNOTATION_SUFFIXES = {".json", ".yaml", ".yml", ".xml", ".names", ".csv", ".tsv", ".labels"}
 _UNREAD_PICTURES = ".jxl .jxr .exr .hdr .dcm .svg .eps .pdf .dng .cr2 .cr3 .nef .arw .raf .orf .rw2"
 
 
@@ -23,7 +23,7 @@ def list_inputs(paths: Sequence[Path], split: str | None = None) -> Dataset:
     if split is not None or any(path.suffix.lower() in _ANNOTATION_SUFFIXES for path in paths):
         if len(paths) != 1:
             raise InputError("a split, or an annotation file, goes with exactly one data set")
-        dataset = load_dataset(paths[0], split)
+        dataset = load_dataset(paths[0], split, errors=[])
     else:
         if missing := [path for path in paths if not path.exists()]:
             raise InputError(f"{missing[0]}: no such file or folder")

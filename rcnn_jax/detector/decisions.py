@@ -6,7 +6,7 @@ import numpy as np
 
 from rcnn_jax.boxes import clip, decode
 from rcnn_jax.detections import Detections
-from rcnn_jax.recipe import DetectionSettings
+from rcnn_jax.specification import DetectionSpec
 from rcnn_kernels.overlap import iou, suppressors
 
 # A box's vote falls by a factor of e for each such step in score.
@@ -15,7 +15,7 @@ _VOTE_TEMPERATURE = 0.5
 
 class ScoredRegions(NamedTuple):
     shape: tuple[int, ...]
-    """The image's."""
+    """The shape of the image."""
     boxes: np.ndarray
     """(N, 4): the proposals."""
     scores: np.ndarray
@@ -47,8 +47,9 @@ class Decisions(NamedTuple):
         return found[np.argsort(-found.scores, kind="stable")]
 
 
-def decide(scored: ScoredRegions, settings: DetectionSettings) -> Decisions:
-    regions = np.argsort(-scored.scores.T, axis=1, kind="stable")[:, : settings.per_class or 100]
+def decide(scored: ScoredRegions, settings: DetectionSpec) -> Decisions:
+    """Take each class's best regions, move them by its regressor, suppress duplicates, and vote."""
+    regions = np.argsort(-scored.scores.T, axis=1, kind="stable")[:, : settings.per_class]
     labels = np.arange(len(regions))[:, None]
     scores = scored.scores[regions, labels]
     regressed = clip(decode(scored.boxes[regions], scored.deltas[regions, labels]), scored.shape)

@@ -1,33 +1,34 @@
-"""The detector: proposals, features, scores, regression, NMS."""
+"""The detector: a model, its weights, and the decisions that turn its scores into detections."""
 
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field
+from collections.abc import Iterable
+from dataclasses import asdict, dataclass, field
 from functools import cached_property, partial
 from os import PathLike
 from pathlib import Path
-from typing import Any, Literal
+from typing import Literal
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from numpy.typing import ArrayLike
 
 from rcnn_jax.boxes import as_boxes
-from rcnn_jax.datasets import ImageFile
 from rcnn_jax.detections import Detections
 from rcnn_jax.detector import saving
 from rcnn_jax.detector.decisions import ScoredRegions, decide
-from rcnn_jax.devices import replicate
-from rcnn_jax.heads import Linear
-from rcnn_jax.images import as_image
+from rcnn_jax.errors import InputError
+from rcnn_jax.images import ImageLike, as_image
+from rcnn_jax.model import Model, Prepared, Reader, assemble, fingerprint, prepared_for
+from rcnn_jax.model.assembly import detection_architecture
 from rcnn_jax.networks import Architecture, Network
-from rcnn_jax.networks.layers import affine
-from rcnn_jax.proposals.sources import GivenProposals, given_boxes, search
-from rcnn_jax.recipe import Recipe
-from rcnn_jax.regions import Extractor, Reader, make_extractor
-from rcnn_jax.storage import digest, file_digest
-from rcnn_jax.stream import parallel_map
+from rcnn_jax.networks.layers import Weights
+from rcnn_jax.networks.origin import Origin
+from rcnn_jax.proposals import Proposals
+from rcnn_jax.proposals.presets import spelt_out
+from rcnn_jax.settings import Finite, checked
+from rcnn_jax.specification import Specification, specified
+from rcnn_jax.storage import Arrays, digest, file_digest
+from rcnn_jax.stream import fork_join
 
 Threshold = float | Literal["default"] | None
 
@@ -35,22 +36,25 @@ Threshold = float | Literal["default"] | None
 @dataclass(frozen=True, eq=False)
 class Detector:
     classes: tuple[str, ...]
-    recipe: Recipe
-    network: Network
-    svms: Linear | None
-    """None if the softmax gives the scores."""
-    regressors: Linear | None
-    """Four outputs a class."""
-    published: frozenset[str] = frozenset()
-    """The network's weights that are still the published ones, and so are not saved."""
+    recipe: Specification
+    base: Architecture
+    """The network that training began from."""
+    weights: Arrays
+    """Of every layer, the SVMs and the regressors, by name. Edits take effect at the next call, and are saved."""
+    origin: Origin = field(default_factory=Origin)
     trained_on: np.ndarray = field(default_factory=lambda: np.zeros(0, np.uint64))
     """The first 64 bits of each training image's SHA-256."""
+
+    def __post_init__(self) -> None:
+        # So that `replace(detector, recipe=detector.recipe.updated(...))` is a way to change a setting.
+        search = asdict(spelt_out(self.recipe.proposals))
+        object.__setattr__(self, "recipe", specified(Specification, self.recipe, proposals=search))
 
     def __repr__(self) -> str:
         return f"Detector({self.recipe.network}, {self.recipe.regions.method}: {', '.join(self.classes)})"
 
     def __call__(
-        self, image: ArrayLike, threshold: Threshold = "default", boxes: ArrayLike | None = None
+        self, image: ImageLike, threshold: Threshold = "default", boxes: ArrayLike | None = None
     ) -> Detections:
         """The objects in an image, best first.
 
@@ -58,47 +62,52 @@ class Detector:
         """
         return self.detections(self.score(image, boxes), threshold)
 
-    def score(self, image: ArrayLike, boxes: ArrayLike | None = None, threads: int | None = None) -> ScoredRegions:
-        """Every proposal's score and regression, for every class."""
-        pixels = as_image(image)
-        if boxes is not None:
-            return self.score_regions(self.extractor.reader(pixels), pixels.shape, as_boxes(boxes))
-        # The trunk runs while the search does, on whatever the search leaves idle.
-        stages: tuple[Callable[[], Any], ...] = (
-            partial(self.extractor.reader, pixels),
-            partial(search, pixels, self.recipe.proposals, self.recipe.seed, threads),
-        )
-        read, proposals = parallel_map(lambda stage: stage(), stages, threads and min(threads, 2))
-        return self.score_regions(read, pixels.shape, proposals)
+    def apply(self, weights: Weights, pixels: ArrayLike, boxes: ArrayLike) -> tuple[Array, Array]:
+        """Scores `(N, classes)` and deltas `(N, classes, 4)` of `(N, 4)` boxes in `(H, W, 3)` RGB, from 0 to 255.
 
-    def score_regions(self, read: Reader, shape: tuple[int, ...], boxes: np.ndarray) -> ScoredRegions:
-        """`score`, for an image whose shared work is done."""
-        scoring = self.recipe.svm.layer if self.svms else "logits"
-        layers = [scoring, self.recipe.regression.layer if self.regressors else scoring]
-        return ScoredRegions(shape, boxes, *self.extractor.map(score_and_regress, self._heads, layers, read, boxes))
+        It is pure: `jax.jit`, `jax.vmap` and `jax.grad` take it.
+        """
+        image, regions = jnp.asarray(pixels, float), jnp.asarray(boxes, float)
+        if image.shape[2:] != (3,) or regions.shape[1:] != (4,):
+            raise InputError(f"pixels must be (H, W, 3) and boxes (N, 4); got {image.shape} and {regions.shape}")
+        return self.model(weights, image, regions)
 
-    def boxes_for(self, file: ImageFile, given: GivenProposals | None) -> np.ndarray | None:
-        """As many of another method's proposals as the recipe takes; None, for Selective Search, if none are given."""
-        return None if given is None else given_boxes(given, file, self.recipe.proposals.top)
+    def propose(self, image: ImageLike, threads: int | None = None) -> Proposals:
+        """The boxes that this model scores, best first."""
+        return self.model.proposer(as_image(image), threads)
+
+    def score(self, image: ImageLike, boxes: ArrayLike | None = None, threads: int | None = None) -> ScoredRegions:
+        """`apply` on the proposals, or on these boxes, in the fastest way."""
+        return score(self.prepared(), as_image(image), None if boxes is None else as_boxes(boxes), threads)
 
     def detections(self, scored: ScoredRegions, threshold: Threshold = "default") -> Detections:
-        least = self.threshold if threshold == "default" else threshold
+        least = self.threshold if threshold == "default" else checked("threshold", threshold, Finite | None)
         return decide(scored, self.recipe.detection).detections(self.classes, least)
 
     @property
     def threshold(self) -> float:
-        """The least score shown by default: the recipe's, or else the classifier's own boundary."""
-        chosen = self.recipe.detection.threshold
-        return chosen if chosen is not None else 0.0 if self.svms else 0.5
+        """The least score shown by default."""
+        return self.recipe.detection.threshold
 
     @cached_property
-    def extractor(self) -> Extractor:
-        return make_extractor(self.network, self.recipe.regions)
+    def model(self) -> Model:
+        return assemble(self.base, self.recipe, len(self.classes))
 
     @cached_property
+    def network(self) -> Network:
+        """The trunk with the detector's head. It shares `weights`."""
+        architecture = detection_architecture(self.base, self.recipe.regions, self.recipe.head, len(self.classes))
+        return Network(architecture, self.weights, self.recipe.precision, self.origin)
+
+    def prepared(self) -> Prepared:
+        """The model as inference runs it, with the weights as they are now."""
+        return prepared_for(self, self.model, self.weights)
+
+    @property
     def fingerprint(self) -> str:
-        """Changes with anything that changes the detections."""
-        return digest(self.classes, self.recipe, self.network.fingerprint, self.svms, self.regressors)
+        """Changes with anything that changes the detections, code included."""
+        model, detection = self.model, self.recipe.detection
+        return digest(self.classes, fingerprint(model, self.weights), model.proposer, model.heads, detection, decide)
 
     def count_trained_on(self, paths: Iterable[Path]) -> int:
         """How many of these image files were among the training images."""
@@ -121,19 +130,22 @@ class Detector:
         """
         return Detector(*saving.load(model, weights, architecture))
 
-    @cached_property
-    def _heads(self) -> tuple[Linear | None, Linear | None]:
-        return replicate((self.svms, self.regressors))
+
+def score(prepared: Prepared, image: np.ndarray, boxes: np.ndarray | None, threads: int | None) -> ScoredRegions:
+    """Every box's score and regression for every class. Without boxes, the proposer runs beside the image layers."""
+    if boxes is None:
+        stages = partial(prepared.maps, image), lambda: prepared.model.proposer(image, threads).boxes
+        with fork_join(threads and min(threads, 2)) as fork:
+            maps, proposals = fork(lambda stage: stage(), stages)
+    else:
+        maps, proposals = prepared.maps(image), boxes
+    return score_regions(prepared, prepared.reader(maps, image.shape), image.shape, proposals)
+
+
+def score_regions(prepared: Prepared, read: Reader, shape: tuple[int, ...], boxes: np.ndarray) -> ScoredRegions:
+    """`score`, for an image whose shared work is done."""
+    return ScoredRegions(shape, boxes, *prepared.outputs(read, boxes, prepared.model.heads))
 
 
 def short_hashes(hashes: Iterable[str]) -> np.ndarray:
     return np.sort(np.array([int(sha256[:16], 16) for sha256 in hashes], np.uint64))
-
-
-def score_and_regress(
-    heads: tuple[Linear | None, Linear | None], to_score: Array, to_regress: Array
-) -> tuple[Array, Array]:
-    svms, regressors = heads
-    scores = affine(to_score, *svms) if svms else jax.nn.softmax(to_score)[:, 1:]
-    deltas = affine(to_regress, *regressors) if regressors else jnp.zeros((len(scores), 4 * scores.shape[1]))
-    return scores, deltas.reshape(*scores.shape, 4)

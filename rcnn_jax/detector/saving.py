@@ -4,72 +4,74 @@ Replacing `config.json` is what switches from an old model to a new, so no reade
 """
 
 import hashlib
-import json
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import asdict
 from os import PathLike, fspath
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Annotated, Any, NamedTuple
 
 import numpy as np
+from msgspec import Meta
 
 from rcnn_jax.datasets.parsing import read_json, reading
-from rcnn_jax.detector.assembly import detection_architecture
+from rcnn_jax.detector import format_1
 from rcnn_jax.errors import InputError
-from rcnn_jax.heads import Linear
+from rcnn_jax.model import assemble
 from rcnn_jax.networks import Architecture, Network, load_network
 from rcnn_jax.networks.network import find_architecture
-from rcnn_jax.recipe import Recipe
-from rcnn_jax.storage import Arrays, atomic_write, check_replaceable, encode_arrays, file_digest, load_arrays
+from rcnn_jax.networks.origin import Origin
+from rcnn_jax.settings import checked
+from rcnn_jax.specification import Specification, from_json
+from rcnn_jax.storage import Arrays, check_replaceable, encode_arrays, file_digest, load_arrays, output_file, write_json
 
 FORMAT = "rcnn-jax detector"
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 BUILT_IN = {"voc": Path(__file__).parent / "voc"}
+
+_Names = Annotated[tuple[str, ...], Meta(min_length=1, description="a list of names")]
 
 
 class Parts(NamedTuple):
     classes: tuple[str, ...]
-    recipe: Recipe
-    network: Network
-    svms: Linear | None
-    regressors: Linear | None
-    published: frozenset[str]
+    recipe: Specification
+    base: Architecture
+    weights: Arrays
+    origin: Origin
     trained_on: np.ndarray
 
 
 def check_folder(folder: Path) -> Path | None:
-    """Refuse a folder whose `config.json` is not a model's. Returns the weights of the model that is there."""
-    if not (folder / "config.json").exists():
-        check_replaceable(folder / "config.json")
+    """Refuse a folder that holds anything but a model as we saved it. Returns that model's weights file."""
+    path = folder / "config.json"
+    config = _read_config(folder) if path.exists() else None
+    check_replaceable(path)
+    if config is None:
         return None
-    config = _read_config(folder)
-    with reading(folder / "config.json"):
-        return _weights_path(folder, config["trained_sha256"])
+    weights = _weights_path(folder, config["trained_sha256"])
+    check_replaceable(weights)
+    return weights
 
 
 def save(destination: str | PathLike[str], parts: Parts) -> None:
     folder = Path(destination)
-    old_weights = check_folder(folder)
-    arrays = {f"network.{name}": array for name, array in parts.network.weights.items() if name not in parts.published}
-    for name, head in (("svms", parts.svms), ("regressors", parts.regressors)):
-        arrays |= {f"{name}.weight": head.weight, f"{name}.bias": head.bias} if head else {}
-    content = encode_arrays(
-        {name: _narrowest(array) for name, array in arrays.items()} | {"trained_on": parts.trained_on}
-    )
+    old_weights, published = check_folder(folder), parts.origin.still("published", parts.weights)
+    arrays = {name: _narrowest(array) for name, array in parts.weights.items() if name not in published}
+    content = encode_arrays(arrays | {"trained_on": parts.trained_on})
     trained_hash = hashlib.sha256(content).hexdigest()
     config = {
         "format": FORMAT,
         "format_version": FORMAT_VERSION,
         "classes": parts.classes,
         "recipe": asdict(parts.recipe),
-        "base_sha256": parts.network.file_hash,
-        "base_included": not parts.published,
+        "base_sha256": parts.origin.sha256,
+        "base_included": not published,
         "trained_sha256": trained_hash,
     }
-    with atomic_write(_weights_path(folder, trained_hash)) as file:
+    with output_file(_weights_path(folder, trained_hash)) as file:
         file.write(content)
-    with atomic_write(folder / "config.json") as file:
-        file.write(json.dumps(config, indent=2, ensure_ascii=False).encode("utf-8") + b"\n")
+    write_json(folder / "config.json", config)
     if old_weights and old_weights != _weights_path(folder, trained_hash):
         old_weights.unlink(missing_ok=True)
 
@@ -79,25 +81,34 @@ def load(model: str | PathLike[str], weights: str | PathLike[str] | None, archit
         raise InputError(f"{model} is both a built-in model and a folder here; write ./{model} for the folder")
     folder = BUILT_IN.get(model, Path(model)) if isinstance(model, str) else Path(model)
     config = _read_config(folder)
-    with reading(folder / "config.json"):
-        classes, recipe = tuple(map(str, config["classes"])), Recipe().updated(config["recipe"])
+    with _reading(folder / "config.json"):
+        classes, base_hash = checked("classes", config["classes"], _Names), config["base_sha256"]
+        recipe, base = _read_recipe(config, architecture)
         path = _weights_path(folder, config["trained_sha256"])
-        if file_digest(path) != config["trained_sha256"]:
-            raise InputError(f"{path}: damaged: it does not match the hash in config.json; copy the model again")
-        arrays = load_arrays(path)
-        base, base_hash = architecture or find_architecture(recipe.network), config["base_sha256"]
-        published = {} if config["base_included"] else _published_weights(base, weights or "imagenet", base_hash)
-        trained = _under(arrays, "network")
-        if len(trained["logits.bias"]) != len(classes) + 1:
-            raise ValueError(f"lists {len(classes)} classes, but the weights have {len(trained['logits.bias']) - 1}")
-        scoring = detection_architecture(base, recipe, len(classes))
-        network = Network(scoring, published | trained, recipe.precision, base_hash)
-        svms, regressors = (
-            Linear(**head) if (head := _under(arrays, name)) else None for name in ("svms", "regressors")
-        )
-        return Parts(
-            classes, recipe, network, svms, regressors, frozenset(published.keys() - trained), arrays["trained_on"]
-        )
+        is_included = checked("base_included", config["base_included"], bool)
+    if file_digest(path) != config["trained_sha256"]:
+        raise InputError(f"{path}: damaged: it does not match the hash in config.json; copy the model again")
+    stored = load_arrays(path)
+    trained_on = stored.pop("trained_on")
+    # Format 1 put "network." before the layers' names.
+    prefix = "network." if config["format_version"] == 1 else ""
+    arrays = {name.removeprefix(prefix): array.astype(np.float32) for name, array in stored.items()}
+    origin = Origin("own", base_hash)
+    if not is_included:
+        published = _published(base, weights or "imagenet", base_hash)
+        arrays, origin = published.weights | arrays, Origin("published", base_hash, published.origin.checksums)
+    with _reading(folder / "config.json"):
+        return Parts(classes, recipe, base, _fitting(arrays, base, recipe, len(classes)), origin, trained_on)
+
+
+@contextmanager
+def _reading(path: Path) -> Iterator[None]:
+    """Name the file in a setting's message too."""
+    try:
+        with reading(path):
+            yield
+    except InputError as error:
+        raise InputError(f"{path}: {str(error).removeprefix(f'{path}: ')}") from None
 
 
 def _read_config(folder: Path) -> dict[str, Any]:
@@ -107,9 +118,30 @@ def _read_config(folder: Path) -> dict[str, Any]:
     config = read_json(path)
     if not isinstance(config, dict) or config.get("format") != FORMAT:
         raise InputError(f"{path}: not an rcnn model's; choose another folder")
-    if config.get("format_version") != FORMAT_VERSION:
+    if config.get("format_version") not in (1, FORMAT_VERSION):
         raise InputError(f"{path}: is of format {config.get('format_version')}, not {FORMAT_VERSION}; upgrade rcnn-jax")
     return config
+
+
+def _read_recipe(config: dict[str, Any], architecture: Architecture | None) -> tuple[Specification, Architecture]:
+    document = config["recipe"]
+    if config["format_version"] == 1:
+        architecture = architecture or find_architecture(format_1.network_of(document))
+        document = format_1.migrated(document, architecture.side, config["base_sha256"] is not None)
+    recipe = from_json(Specification, document)
+    return recipe, architecture or find_architecture(recipe.network)
+
+
+def _fitting(arrays: Arrays, base: Architecture, recipe: Specification, classes: int) -> Arrays:
+    """The weights that the model uses, if they have the shapes that it needs."""
+    if len(arrays["logits.bias"]) != classes + 1:
+        raise ValueError(f"lists {classes} classes, but the weights have {len(arrays['logits.bias']) - 1}")
+    shapes = assemble(base, recipe, classes).weight_shapes(classes)
+    for name, shape in shapes.items():
+        if name not in arrays or arrays[name].shape != shape:
+            found = arrays[name].shape if name in arrays else "absent"
+            raise ValueError(f"the recipe needs {name} of shape {shape}, but it is {found}; undo the edit, or retrain")
+    return {name: arrays[name] for name in shapes}
 
 
 def _weights_path(folder: Path, sha256: str) -> Path:
@@ -118,25 +150,17 @@ def _weights_path(folder: Path, sha256: str) -> Path:
     return folder / f"trained-{sha256[:12]}.safetensors"
 
 
-def _published_weights(architecture: Architecture, weights: str | PathLike[str], expected_hash: str) -> Arrays:
+def _published(architecture: Architecture, weights: str | PathLike[str], expected_hash: str) -> Network:
     base = load_network(architecture, weights)
-    if base.file_hash != expected_hash:
+    if base.origin.sha256 != expected_hash:
         raise InputError(
             f"{fspath(weights)}: not the base weights that the model was trained on (SHA-256 {expected_hash})"
         )
-    return base.weights
-
-
-def _under(arrays: Arrays, prefix: str) -> Arrays:
-    return {
-        name.removeprefix(f"{prefix}."): a.astype(np.float32)
-        for name, a in arrays.items()
-        if name.startswith(f"{prefix}.")
-    }
+    return base
 
 
 def _narrowest(array: np.ndarray) -> np.ndarray:
     """float16 where that loses nothing, as when training has rounded to it."""
     with np.errstate(over="ignore"):
-        half = array.astype(np.float16)
-    return half if np.array_equal(half, array) else array
+        half = np.asarray(array, np.float16)
+    return half if np.array_equal(half, array) else np.asarray(array, np.float32)

@@ -71,13 +71,17 @@ def evaluate(
     skip_unreadable: bool = False,
 ) -> Report:
     """Run the detector on every labelled image, and score it. Classes are matched by name."""
-    from rcnn_jax.detector.job import DetectionJob, detect_files
+    from rcnn_jax.detector.runs import run_detector
 
     dataset = checked_for(detector, dataset, protocol, skip_unreadable)
-    files = [sample.file for sample in dataset]
-    found = detect_files(DetectionJob(detector), files, cache or Cache(), proposals=proposals)
-    report = score_detections(dataset, (some for _, some in found), protocol)
-    return replace(report, trained_on=detector.count_trained_on(file.path for file in files))
+    run = run_detector(detector, [sample.file for sample in dataset], cache or Cache(), proposals)
+    return report_on(detector, dataset, run.detections(), protocol)
+
+
+def report_on(detector: "Detector", dataset: Dataset, detections: Iterable[Detections], protocol: Protocol) -> Report:
+    """`score_detections`, with how many of the images the detector was trained on."""
+    report = score_detections(dataset, detections, protocol)
+    return replace(report, trained_on=detector.count_trained_on(sample.path for sample in dataset))
 
 
 def checked_for(detector: "Detector", dataset: Dataset, protocol: Protocol, skip_unreadable: bool) -> Dataset:

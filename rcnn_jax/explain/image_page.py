@@ -18,7 +18,6 @@ from rcnn_jax.images import fitted_shape, load_image, resize, shrink
 from rcnn_jax.pictures import GREEN, RED, WHITE, captions_of, class_colour, mean_colours, save_picture, strip, thumbnail
 from rcnn_jax.proposals import Hierarchy, hierarchies
 from rcnn_jax.proposals.presets import preset_of
-from rcnn_jax.regions import regions_as_seen
 from rcnn_jax.storage import check_replaceable, file_digest
 from rcnn_kernels.overlap import iou
 
@@ -38,7 +37,7 @@ def explain(
     image = load_image(image_path)
     sample = None if dataset is None else _sample_of(image_path, dataset)
     traced = trace(detector, image)
-    working = shrink(image, detector.recipe.proposals.working_side)
+    working = shrink(image, detector.recipe.proposals.side)
     (tree,) = hierarchies(working, preset_of(detector.recipe.proposals).strategies[:1])
     found, boxes = traced.detections, traced.scored.boxes
     write_page(
@@ -88,7 +87,7 @@ def _regions(image: np.ndarray, traced: Trace, detector: Detector) -> list[dict[
     decisions = traced.decisions
     best = decisions.regions[decisions.kept][np.argsort(-decisions.scores[decisions.kept], kind="stable")]
     regions = sorted(list(dict.fromkeys(best.tolist()))[:_REGIONS], key=lambda n: -traced.scored.scores[n].max())
-    crops = regions_as_seen(detector.extractor, image, traced.scored.boxes[regions])
+    crops = detector.model.roi.pictures(image, traced.scored.boxes[regions])
     return [
         {
             "rank": region + 1,

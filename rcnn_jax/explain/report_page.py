@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -11,18 +10,18 @@ import numpy as np
 from rcnn_jax.boxes import areas, clip, grow, sizes, squares
 from rcnn_jax.datasets import Dataset, Sample
 from rcnn_jax.detections import Detections
-from rcnn_jax.detector import Detector, decide
+from rcnn_jax.detector import Detector, ScoredRegions, decide
+from rcnn_jax.detector.runs import run_detector
 from rcnn_jax.evaluation import diagnosis
 from rcnn_jax.evaluation.precision import Curve, curves
 from rcnn_jax.evaluation.recall import best_overlaps
-from rcnn_jax.evaluation.report import Report, checked_for, score_detections
+from rcnn_jax.evaluation.report import Report, checked_for, report_on
 from rcnn_jax.explain.pages import write_page
 from rcnn_jax.images import load_image
 from rcnn_jax.pictures import GREEN, RED, thumbnail
 from rcnn_jax.proposals.sources import GivenProposals
 from rcnn_jax.recipe import Protocol
-from rcnn_jax.storage import check_replaceable
-from rcnn_jax.stream import parallel_map
+from rcnn_jax.storage import Cache, check_replaceable
 
 _TOPS = np.unique(np.geomspace(1, 10_000, 25).round().astype(int)).tolist()
 _AREAS = {
@@ -59,14 +58,14 @@ def write_report(
     similar: Sequence[Sequence[str]] = (),
     proposals: GivenProposals | None = None,
     skip_unreadable: bool = False,
+    cache: Cache | None = None,
 ) -> Report:
     """`evaluate`, and a page that says where the errors are. `similar` lists groups of similar classes."""
     check_replaceable(page)
     alike = diagnosis.similar_classes(dataset, similar)
     dataset = checked_for(detector, dataset, protocol, skip_unreadable)
 
-    def follow(sample: Sample) -> _Outcome:
-        scored = detector.score(load_image(sample.path), detector.boxes_for(sample.file, proposals), threads=1)
+    def follow(sample: Sample, scored: ScoredRegions) -> _Outcome:
         decisions = decide(scored, detector.recipe.detection)
         shown = decisions.detections(detector.classes, detector.threshold)
         fates = diagnosis.fates(sample, dataset.classes, scored.boxes, decisions, shown, detector.threshold)
@@ -76,10 +75,9 @@ def write_report(
             [fate for fate, difficult in zip(fates, sample.difficult, strict=True) if not difficult],
         )
 
-    detections, overlaps, fates = zip(*parallel_map(follow, dataset.samples, label="detections"), strict=True)
-    report = replace(
-        score_detections(dataset, detections, protocol), trained_on=detector.count_trained_on(s.path for s in dataset)
-    )
+    run = run_detector(detector, [sample.file for sample in dataset], cache or Cache(), proposals, keep_regions=True)
+    detections, overlaps, fates = zip(*map(follow, dataset, run.regions()), strict=True)
+    report = report_on(detector, dataset, detections, protocol)
     by_class, best_ious, thresholds = curves(dataset, detections), np.hstack(overlaps), np.linspace(0.5, 1, 26)
     lost = Counter(fate for some in fates for fate in some)
     write_page(

@@ -6,12 +6,11 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from rcnn_jax.detections import Detections
 from rcnn_jax.detector import Decisions, Detector, ScoredRegions, decide
-from rcnn_jax.images import as_image
-from rcnn_jax.proposals.sources import search
+from rcnn_jax.detector.model import score_regions
+from rcnn_jax.images import ImageLike, as_image
 
 
 @dataclass(frozen=True)
@@ -24,8 +23,8 @@ class Trace:
     """By stage, after compilation."""
 
 
-def trace(detector: Detector, image: ArrayLike) -> Trace:
-    pixels, recipe, seconds = as_image(image), detector.recipe, {}
+def trace(detector: Detector, image: ImageLike) -> Trace:
+    pixels, prepared, seconds = as_image(image), detector.prepared(), {}
 
     def timed(stage: str, function: Callable[..., Any], *arguments: Any) -> Any:
         start = time.perf_counter()
@@ -34,17 +33,9 @@ def trace(detector: Detector, image: ArrayLike) -> Trace:
         return result
 
     # One batch of each size is enough to compile everything.
-    some = np.resize(search(pixels, recipe.proposals, recipe.seed, None), (sum(detector.extractor.batch_sizes), 4))
-    detector(pixels, boxes=some)
-    shared = recipe.regions.method == "shared"
-    boxes = timed("Selective Search", search, pixels, recipe.proposals, recipe.seed, None)
-    read = timed("trunk" if shared else "image to the device", detector.extractor.reader, pixels)
-    scored = timed(
-        f"{'pooling, head' if shared else 'warping, network'} and scores",
-        detector.score_regions,
-        read,
-        pixels.shape,
-        boxes,
-    )
-    decisions = timed("regression and NMS", decide, scored, recipe.detection)
+    detector(pixels, boxes=np.resize(detector.propose(pixels).boxes, (sum(prepared.batch_sizes), 4)))
+    boxes = timed("Selective Search", detector.propose, pixels).boxes
+    read = timed("work on the whole image", lambda: prepared.reader(prepared.maps(pixels), pixels.shape))
+    scored = timed("features and scores of each region", score_regions, prepared, read, pixels.shape, boxes)
+    decisions = timed("regression and NMS", decide, scored, detector.recipe.detection)
     return Trace(scored, decisions, decisions.detections(detector.classes, detector.threshold), seconds)

@@ -10,7 +10,7 @@ proves how far from the true optimum the result can be.
 """
 
 import logging
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -21,6 +21,8 @@ from rcnn_jax.heads.linear import Linear
 from rcnn_jax.networks.layers import EXACT, affine
 
 log = logging.getLogger(__name__)
+
+Margins = TypeVar("Margins", np.ndarray, Array)
 
 BIAS_SCALE = 10.0
 _TOLERANCE = 2e-3
@@ -70,9 +72,14 @@ def as_linear(parameters: np.ndarray) -> Linear:
     return Linear(parameters[:, :-1], parameters[:, -1] * BIAS_SCALE)
 
 
+def hinge_loss(margins: Margins) -> Margins:
+    """max(0, 1 - y f(x)): nothing for an example on its own side by a margin of 1, and then rising evenly."""
+    return (1 - margins).clip(min=0)
+
+
 def svm_objective(svms: Linear, features: np.ndarray, signed_costs: np.ndarray) -> np.ndarray:
     """Each class's objective."""
-    hinges = np.maximum(0, 1 - np.sign(signed_costs) * (features @ svms.weight.T + svms.bias))
+    hinges = hinge_loss(np.sign(signed_costs) * (features @ svms.weight.T + svms.bias))
     return ((svms.weight**2).sum(axis=1) + (svms.bias / BIAS_SCALE) ** 2) / 2 + (abs(signed_costs) * hinges).sum(axis=0)
 
 
@@ -87,16 +94,17 @@ def solve(features: Array, signed_costs: Array, parameters: Array, max_steps: in
         return affine(features, parameters[:, :-1], parameters[:, -1] * BIAS_SCALE).T
 
     def step(state: _State) -> _State:
-        violation = 1 - signs * state.scores
+        margins = signs * state.scores
+        violation, hinges = 1 - margins, hinge_loss(margins)
         # The rounded hinge's slope, in 0..1; times the cost, it is a feasible dual variable.
         position = violation / state.corner[:, None] + state.anchor
         slope = jnp.clip(position, 0, 1)
         pull = signed * slope
         pulled = jnp.column_stack([jnp.dot(pull, features, precision=EXACT), pull.sum(axis=1) * BIAS_SCALE])
         gradient = state.parameters - pulled
-        objective = _dot(state.parameters, state.parameters) / 2 + _dot(costs, jax.nn.relu(violation))
+        objective = _dot(state.parameters, state.parameters) / 2 + _dot(costs, hinges)
         # The gap has two parts: one for not having converged, and one for the rounding.
-        unconverged, rounding = _dot(gradient, gradient) / 2, _dot(costs, jax.nn.relu(violation) - violation * slope)
+        unconverged, rounding = _dot(gradient, gradient) / 2, _dot(costs, hinges - violation * slope)
         gap = (unconverged + rounding) / (objective + 1e-30)
 
         polak_ribiere = _dot(gradient, gradient - state.gradient) / (_dot(state.gradient, state.gradient) + 1e-30)

@@ -1,4 +1,4 @@
-"""Convolutional networks in plain JAX, with named layers."""
+"""Networks in plain JAX, with named layers."""
 
 from rcnn_jax.networks.architecture import Architecture
 from rcnn_jax.networks.forward_pass import activations, forward

@@ -5,16 +5,15 @@ Weights are one flat mapping, such as `{"conv1.weight": ..., "conv1.bias": ...}`
 """
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
-from typing import Any, NamedTuple
+from functools import reduce
+from typing import Any, ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
-
-from rcnn_jax.networks import winograd
 
 Weights = Mapping[str, Any]
 Shape = tuple[int, ...]
@@ -40,17 +39,25 @@ class Layer:
     dropout: float = 0.0
     """The share of the output that training zeroes."""
 
-    def __call__(self, weights: Weights, x: Array) -> Array:
+    takes_tokens: ClassVar[bool] = False
+    """Whether it is given a transformer's `Tokens`. Other layers get the patches alone, as maps."""
+    learns: ClassVar[bool] = True
+    """Whether training moves its weights. Measured statistics stay as they are."""
+
+    def __call__(self, weights: Weights, x: Any) -> Any:
         raise NotImplementedError
 
     def weight_shapes(self, input_shape: Shape) -> dict[str, Shape]:
+        """The shape of each weight, whose name is the layer's, a dot, and its own."""
         return {}
 
     def windows(self) -> list[Window]:
+        """The sliding windows that it applies in turn, which make up its receptive field."""
         return []
 
-    def convolutions(self) -> list["Conv"]:
-        return []
+    def parts(self) -> Sequence["Layer"]:
+        """The layers that it is made of."""
+        return ()
 
 
 @dataclass(frozen=True)
@@ -64,36 +71,20 @@ class Conv(Layer):
     relu: bool = True
 
     def __call__(self, weights: Weights, x: Array) -> Array:
-        if f"{self.name}.winograd" in weights:
-            y = winograd.convolve(x, weights[f"{self.name}.winograd"], self.size, self.stride, self.pad, self.dilation)
-        else:
-            # XLA's own grouped convolution is five times slower on a CPU than one for each group.
-            both = (jnp.split(a, self.groups, axis=-1) for a in (x, weights[f"{self.name}.weight"].astype(x.dtype)))
-            y = jnp.concatenate(list(map(self._convolve, *both)), axis=-1)
-        y += weights[f"{self.name}.bias"].astype(x.dtype)
+        y = self.convolve(x, weights[f"{self.name}.weight"]) + weights[f"{self.name}.bias"].astype(x.dtype)
         return jax.nn.relu(y) if self.relu else y
 
-    def _convolve(self, x: Array, filters: Array) -> Array:
-        if max(x.shape[1:3]) <= 2 * self.stride:
-            return self._convolve_tiny(x, filters)
+    def convolve(self, x: Array, filters: Any) -> Array:
         return lax.conv_general_dilated(
             x,
-            filters,
+            filters.astype(x.dtype),
             window_strides=(self.stride,) * 2,
             padding=[(self.pad, self.pad)] * 2,
             rhs_dilation=(self.dilation,) * 2,
+            feature_group_count=self.groups,
             dimension_numbers=("NHWC", "HWIO", "NHWC"),
             precision=EXACT,
         )
-
-    def _convolve_tiny(self, x: Array, filters: Array) -> Array:
-        """As one product with the patches. On maps this small, XLA's convolution is 100 times slower on a CPU."""
-        (reach, _, _), *_ = self.windows()
-        x = jnp.pad(x, [(0, 0), (self.pad, self.pad), (self.pad, self.pad), (0, 0)])
-        rows, columns = (length - reach + 1 for length in x.shape[1:3])
-        taps = range(0, reach, self.dilation)
-        patches = [x[:, i : i + rows : self.stride, j : j + columns : self.stride] for i in taps for j in taps]
-        return jnp.dot(jnp.concatenate(patches, axis=-1), filters.reshape(-1, filters.shape[-1]), precision=EXACT)
 
     def weight_shapes(self, input_shape: Shape) -> dict[str, Shape]:
         filters = self.size, self.size, input_shape[-1] // self.groups, self.channels
@@ -102,39 +93,31 @@ class Conv(Layer):
     def windows(self) -> list[Window]:
         return [Window((self.size - 1) * self.dilation + 1, self.stride, self.pad)]
 
-    def convolutions(self) -> list["Conv"]:
-        return [self]
-
 
 @dataclass(frozen=True)
 class Residual(Layer):
-    """ResNet's basic block (He et al., 2016), with batch normalisation folded into the convolutions."""
+    """ReLU(path(x) + shortcut(x)) (He et al., 2016). Batch normalisation is folded into the convolutions."""
 
-    channels: int
-    stride: int = 1
-    projects: bool = False
-    dilations: tuple[int, int] = (1, 1)
+    path: tuple[Conv, ...]
+    shortcut: tuple[Conv, ...] = ()
+    """Empty for the identity; or a convolution that gives x the path's shape."""
 
     def __call__(self, weights: Weights, x: Array) -> Array:
-        first, second, *projection = self.convolutions()
-        shortcut = projection[0](weights, x) if projection else x
-        return jax.nn.relu(second(weights, first(weights, x)) + shortcut)
+        def along(convolutions: Sequence[Conv]) -> Array:
+            return reduce(lambda y, conv: conv(weights, y), convolutions, x)
+
+        return jax.nn.relu(along(self.path) + along(self.shortcut))
 
     def weight_shapes(self, input_shape: Shape) -> dict[str, Shape]:
-        inputs = [input_shape, (self.channels,), input_shape]
-        shapes = (conv.weight_shapes(shape) for conv, shape in zip(self.convolutions(), inputs, strict=False))
+        inputs = [input_shape, *((conv.channels,) for conv in self.path[:-1]), input_shape]
+        shapes = (conv.weight_shapes(shape) for conv, shape in zip(self.parts(), inputs, strict=False))
         return {name: shape for some in shapes for name, shape in some.items()}
 
     def windows(self) -> list[Window]:
-        return [window for conv in self.convolutions()[:2] for window in conv.windows()]
+        return [window for conv in self.path for window in conv.windows()]
 
-    def convolutions(self) -> list[Conv]:
-        first, second = self.dilations
-        return [
-            Conv(f"{self.name}.first", self.channels, stride=self.stride, pad=first, dilation=first),
-            Conv(f"{self.name}.second", self.channels, pad=second, dilation=second, relu=False),
-            Conv(f"{self.name}.shortcut", self.channels, size=1, stride=self.stride, pad=0, relu=False),
-        ][: 2 + self.projects]
+    def parts(self) -> Sequence[Layer]:
+        return self.path + self.shortcut
 
 
 @dataclass(frozen=True)
@@ -179,15 +162,36 @@ class LocalResponseNorm(Layer):
 
 @dataclass(frozen=True)
 class Standardise(Layer):
-    """Square root, to tame large activations; then zero mean and unit variance, by fixed statistics."""
+    """Gives each feature zero mean and unit variance, by statistics measured before training."""
+
+    root: bool = True
+    """Whether the features are `tamed` first. Signed ones must not be."""
+
+    learns = False
 
     def __call__(self, weights: Weights, x: Array) -> Array:
         mean, scale = (weights[f"{self.name}.{part}"].astype(x.dtype) for part in ("mean", "scale"))
-        # The offset keeps the root's slope finite at 0.
-        return (jnp.sqrt(jax.nn.relu(x) + 1e-3) - mean) * scale
+        return ((tamed(x) if self.root else x) - mean) * scale
 
     def weight_shapes(self, input_shape: Shape) -> dict[str, Shape]:
         return {f"{self.name}.mean": input_shape[-1:], f"{self.name}.scale": input_shape[-1:]}
+
+
+@dataclass(frozen=True)
+class Neck(Layer):
+    """Projects each cell of a trunk's maps to fewer channels, so that regions can have more bins at the same cost."""
+
+    channels: int
+    """At most: narrower maps keep their number."""
+    root: bool
+    """Whether the maps are `tamed` first."""
+
+    def __call__(self, weights: Weights, x: Array) -> Array:
+        return affine(tamed(x) if self.root else x, weights[f"{self.name}.weight"], weights[f"{self.name}.bias"])
+
+    def weight_shapes(self, input_shape: Shape) -> dict[str, Shape]:
+        channels = min(self.channels, input_shape[-1])
+        return {f"{self.name}.weight": (channels, input_shape[-1]), f"{self.name}.bias": (channels,)}
 
 
 @dataclass(frozen=True)
@@ -203,9 +207,35 @@ class Dense(Layer):
         return {f"{self.name}.weight": (self.width, math.prod(input_shape[1:])), f"{self.name}.bias": (self.width,)}
 
 
+def leaves(layers: Sequence[Layer]) -> list[Layer]:
+    """The layers, with each that is made of others replaced by those."""
+    return [leaf for layer in layers for leaf in leaves(layer.parts()) or [layer]]
+
+
+def is_built_in(layer: Layer) -> bool:
+    """Whether the layer runs this package's code alone."""
+    own_code = layer.__module__.startswith(f"{__package__}.") and not hasattr(layer, "function")
+    return own_code and all(map(is_built_in, layer.parts()))
+
+
+def layer_of(weight_name: str) -> str:
+    return weight_name.partition(".")[0]
+
+
+def weights_of(layers: Sequence[Layer], weights: Weights) -> dict[str, Any]:
+    """The part of `weights` that belongs to these layers."""
+    names = {layer_of(layer.name) for layer in leaves(layers)}
+    return {name: array for name, array in weights.items() if layer_of(name) in names}
+
+
 def affine(x: Array, weight: Array | np.ndarray, bias: Array | np.ndarray) -> Array:
     """`x @ weight.T + bias`, in the dtype of `x`."""
-    return jnp.einsum("ni,oi->no", x, weight.astype(x.dtype), precision=EXACT) + bias.astype(x.dtype)
+    return jnp.einsum("...i,oi->...o", x, weight.astype(x.dtype), precision=EXACT) + bias.astype(x.dtype)
+
+
+def tamed(x: Array | np.ndarray) -> Array:
+    """The square root, which reins in a ReLU's largest outputs. The offset keeps its slope finite at 0."""
+    return jnp.sqrt(jax.nn.relu(x) + 1e-3)
 
 
 def flatten(x: Array) -> Array:

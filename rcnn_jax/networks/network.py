@@ -1,34 +1,34 @@
 """A network: an architecture with its weights."""
 
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, field
 from os import PathLike, fspath
 from pathlib import Path
 from typing import Any
 
-import jax.numpy as jnp
-import numpy as np
-
-from rcnn_jax.devices import on_cpu, replicate
 from rcnn_jax.errors import InputError
-from rcnn_jax.networks import alexnet, resnet, vgg, winograd
+from rcnn_jax.networks import alexnet, dinov2, resnet, vgg
 from rcnn_jax.networks.architecture import Architecture
+from rcnn_jax.networks.function import FeatureFunction, function_trunk
 from rcnn_jax.networks.importers import NAME_TENSOR, import_weights, name_tensor
 from rcnn_jax.networks.initialise import initial_weights
-from rcnn_jax.networks.layers import Conv, Layer, Weights
+from rcnn_jax.networks.origin import Origin, checksums
 from rcnn_jax.networks.published import WEIGHTS_FILE, locate_weights
 from rcnn_jax.recipe import Precision
-from rcnn_jax.storage import Arrays, digest, encode_arrays, file_digest, output_file
+from rcnn_jax.settings import checked
+from rcnn_jax.storage import Arrays, encode_arrays, file_digest, output_file
 
 ARCHITECTURES = {
     architecture.name: architecture
     for architecture in (
+        dinov2.SMALL,
+        dinov2.BASE,
+        resnet.RESNET18,
+        resnet.RESNET50,
+        vgg.VGG16,
         alexnet.CAFFENET,
         alexnet.ORIGINAL,
         alexnet.TORCHVISION,
         alexnet.NARROW,
-        vgg.VGG16,
-        resnet.RESNET18,
     )
 }
 
@@ -37,56 +37,34 @@ ARCHITECTURES = {
 class Network:
     architecture: Architecture
     weights: Arrays
-    """float32, on the host."""
+    """float32, on the host. Edits take effect at the next call."""
     precision: Precision = "float32"
     """What the layers compute in."""
-    file_hash: str | None = None
-    """SHA-256 of the file that the weights came from."""
+    origin: Origin = field(default_factory=Origin)
+
+    def __post_init__(self) -> None:
+        checked("precision", self.precision, Precision)
 
     def __repr__(self) -> str:
         return f"Network({self.architecture.name}: {', '.join(layer.name for layer in self.architecture.layers)})"
 
-    @cached_property
-    def fingerprint(self) -> str:
-        """Changes with anything that changes the outputs."""
-        return digest(self.architecture, self.weights, self.precision)
+    @staticmethod
+    def from_function(name: str, function: FeatureFunction, weights: Any, side: int = 224) -> "Network":
+        """A trunk of your own: `function(weights, pixels)` takes `(N, H, W, 3)` RGB in 0..255, and gives maps.
 
-    def inference_weights(self, layers: tuple[Layer, ...]) -> Weights:
-        """The layers' weights on the devices, in their fastest form. Prepared once, and kept."""
-        for layer in layers:
-            if layer not in self._prepared:
-                self._prepared[layer] = replicate(self._prepare(layer))
-        return {name: array for layer in layers for name, array in self._prepared[layer].items()}
-
-    @cached_property
-    def _prepared(self) -> dict[Layer, Weights]:
-        return {}
-
-    def _prepare(self, layer: Layer) -> Weights:
-        weights: dict[str, Any] = {name: array for name, array in self.weights.items() if layer_of(name) == layer.name}
-        for conv in filter(self.uses_winograd, layer.convolutions()):
-            filters = weights.pop(f"{conv.name}.weight")
-            weights[f"{conv.name}.winograd"] = winograd.transform_filters(filters, conv.stride, conv.groups)
-        return {
-            name: array.astype(jnp.dtype(self.precision), copy=False) if isinstance(array, np.ndarray) else array
-            for name, array in weights.items()
-        }
-
-    def uses_winograd(self, conv: Conv) -> bool:
-        shape = self.weights[f"{conv.name}.weight"].shape
-        suits = winograd.applies(shape, conv.stride) and 1 in (conv.stride, conv.dilation)
-        return suits and on_cpu() and self.precision == "float32" and self.architecture.side >= 96
-
-
-def layer_of(weight_name: str) -> str:
-    return weight_name.partition(".")[0]
+        `weights` is any tree of arrays. The maps are `(N, rows, columns, channels)`, and cover the pixels evenly.
+        Regions are warped to `side`, if the recipe warps them.
+        """
+        return Network(*function_trunk(name, function, weights, side))
 
 
 def find_architecture(name: str | Architecture) -> Architecture:
     if isinstance(name, Architecture):
         return name
     if name not in ARCHITECTURES:
-        raise InputError(f"unknown network {name!r}; choose from {', '.join(ARCHITECTURES)}")
+        raise InputError(
+            f"unknown network {name!r}; choose from {', '.join(ARCHITECTURES)}, or give your own in Python"
+        )
     return ARCHITECTURES[name]
 
 
@@ -98,13 +76,16 @@ def load_network(
 ) -> Network:
     """A network by name, or of your own architecture.
 
-    `weights` is "imagenet" (downloaded once), a file, or None for He's random weights from `seed`.
+    `weights` is "imagenet" for the published ones (downloaded once), a file, or None for He's random ones from `seed`.
     """
     architecture = find_architecture(name)
     if weights is None:
-        return Network(architecture, initial_weights(architecture, seed, "he"), precision)
+        arrays = initial_weights(architecture, seed, "he")
+        return Network(architecture, arrays, precision, Origin("random", None, checksums(arrays)))
     path = locate_weights(architecture.name, fspath(weights))
-    return Network(*import_weights(path, architecture), precision, file_digest(path))
+    architecture, arrays = import_weights(path, architecture)
+    origin = Origin("published" if weights == "imagenet" else "own", file_digest(path), checksums(arrays))
+    return Network(architecture, arrays, precision, origin)
 
 
 def save_weights(folder: Path, network: Network) -> None:

@@ -1,10 +1,11 @@
-"""Where each architecture's ImageNet weights are published."""
+"""Where each architecture's pre-trained weights are published."""
 
 import http.client
 import urllib.request
 from pathlib import Path
 
 from rcnn_jax.errors import InputError
+from rcnn_jax.recipe import OWN_WEIGHTS
 from rcnn_jax.storage import Cache, atomic_write, file_digest
 
 WEIGHTS_FILE = "weights.safetensors"
@@ -13,10 +14,15 @@ _ONNX_ZOO = "onnxmodelzoo/legacy_models"
 # Repository, file and revision. With a fixed revision, a cached file loads without asking the hub.
 _HUB = {
     "resnet18": ("timm/resnet18.a1_in1k", "model.safetensors", "491b427b45c94c7fb0e78b5474cc919aff584bbf"),
+    "resnet50": ("timm/resnet50.a1_in1k", "model.safetensors", "767268603ca0cb0bfe326fa87277f19c419566ef"),
+    "dinov2-small": ("facebook/dinov2-small", "model.safetensors", "ed25f3a31f01632728cabb09d1542f84ab7b0056"),
+    "dinov2-base": ("facebook/dinov2-base", "model.safetensors", "f9e44c814b77203eaa57a6bdbbd535f21ede1415"),
     "vgg16": ("timm/vgg16.tv_in1k", "model.safetensors", "b8d8aa2dd860af9233c8c67385a8097fd6c35d3f"),
     "alexnet": (_ONNX_ZOO, "validated/vision/classification/caffenet/model/caffenet-9.onnx", "main"),
     "alexnet-2012": (_ONNX_ZOO, "validated/vision/classification/alexnet/model/bvlcalexnet-9.onnx", "main"),
 }
+# A branch can move, so its files are held to the start of their SHA-256.
+ONNX_HASHES = {"caffenet-9.onnx": "802138332cf3e423", "bvlcalexnet-9.onnx": "ef3c82dad5c512f9"}
 TORCHVISION_URL = "https://download.pytorch.org/models/"
 # torchvision ends each name with the start of the file's SHA-256.
 TORCHVISION_FILES = {"alexnet-torchvision": "alexnet-owt-7be5be79.pth", "vgg16": "vgg16-397923af.pth"}
@@ -35,6 +41,11 @@ def locate_weights(architecture: str, weights: str) -> Path:
             raise InputError(f"{architecture} has no ImageNet weights; give a file from `rcnn pretrain`, or None")
         return _from_torchvision(TORCHVISION_FILES[architecture])
     if not Path(weights).exists():
+        if weights == OWN_WEIGHTS:
+            raise InputError(
+                "this recipe began from base weights of your own, which it does not hold; "
+                "give them again, as `weights` in the recipe or as `network`"
+            )
         if weights in TORCHVISION_FILES.values():
             return _from_torchvision(weights)
         for repository, file, revision in _HUB.values():
@@ -47,9 +58,10 @@ def _from_hub(repository: str, file: str, revision: str) -> Path:
     from huggingface_hub import hf_hub_download
 
     try:
-        return Path(hf_hub_download(repository, file, revision=revision))
+        path = Path(hf_hub_download(repository, file, revision=revision))
     except Exception as error:  # the hub's client passes on its HTTP library's own exceptions
         raise _unavailable(f"https://huggingface.co/{repository}/resolve/{revision}/{file}", error) from error
+    return _verified(path, ONNX_HASHES[Path(file).name]) if repository == _ONNX_ZOO else path
 
 
 def _from_torchvision(name: str) -> Path:
@@ -60,7 +72,11 @@ def _from_torchvision(name: str) -> Path:
                 file.write(response.read())
         except (OSError, http.client.HTTPException) as error:
             raise _unavailable(TORCHVISION_URL + name, error) from error
-    if not file_digest(path).startswith(path.stem.rpartition("-")[2]):
+    return _verified(path, path.stem.rpartition("-")[2])
+
+
+def _verified(path: Path, sha256_start: str) -> Path:
+    if not file_digest(path).startswith(sha256_start):
         raise InputError(f"{path}: does not match its published hash; delete it and run again")
     return path
 

@@ -43,7 +43,7 @@ def saving(size: int, stride: int, dilation: int, output: Sequence[int]) -> floa
 
 
 def transform_filters(filters: np.ndarray, stride: int, groups: int) -> Filters:
-    """G g G', for `(size, size, in, out)` filters. Done once, when the weights are loaded."""
+    """The filter transform G g G', for `(size, size, in, out)` filters. Done once, when the weights are loaded."""
     tile, taps = tile_length(len(filters), stride), math.ceil(len(filters) / stride)
     finite = np.array([0, *(sign * point for point in _PAIRS[tile] for sign in (1, -1))])
     lagrange = (finite[:, None] - finite + np.eye(len(finite))).prod(axis=1, keepdims=True)
@@ -73,7 +73,7 @@ def convolve(x: Array, filters: Filters, size: int, stride: int, pad: int, dilat
 
 def _convolve_tiles(x: Array, matrices: Sequence[Any], rows: int, columns: int) -> Array:
     def pixel(i: int, j: int) -> Array:
-        """Of every tile."""
+        """The pixel in row i and column j of every tile."""
         end = len(x), i + (rows - 1) * STEP + 1, j + (columns - 1) * STEP + 1, x.shape[3]
         return lax.slice(x, (0, i, j, 0), end, (1, STEP, STEP, 1))
 
@@ -90,7 +90,10 @@ def _convolve_tiles(x: Array, matrices: Sequence[Any], rows: int, columns: int) 
 
 
 def _evaluate(d: Sequence[Array]) -> list[Array]:
-    """B'd. A point's row is the polynomial that is 0 at every other point; opposite points share its two halves."""
+    """The input transform B'd, along one axis of a tile.
+
+    A point's row of B' is the polynomial that is 0 at every other point. Opposite points share its even and odd terms.
+    """
     pairs = _PAIRS[len(d)]
     values = [_vanishing(pairs, d[::2])]
     for point in pairs:
@@ -106,7 +109,7 @@ def _vanishing(pairs: Sequence[float], d: Sequence[Array]) -> Array:
 
 
 def _interpolate(m: Sequence[Array]) -> list[Array]:
-    """A'm: output i sums each point's value times the point to the power i."""
+    """The output transform A'm: output i sums each point's value times the point to the power i."""
     halves = [
         (point, (m[2 * n + 1] + m[2 * n + 2], m[2 * n + 1] - m[2 * n + 2])) for n, point in enumerate(_PAIRS[len(m)])
     ]

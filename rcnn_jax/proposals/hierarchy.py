@@ -7,10 +7,9 @@ from itertools import chain
 from operator import attrgetter
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from rcnn_jax.errors import InputError
-from rcnn_jax.images import as_image
+from rcnn_jax.images import ImageLike, as_image
 from rcnn_jax.proposals.presets import PresetLike, Strategy, as_preset
 from rcnn_jax.stream import Fork, fork_join
 from rcnn_kernels import colour, filters, grouping, histograms, segmentation
@@ -63,7 +62,7 @@ class Hierarchy:
         return np.reshape(scores, (-1, 4))
 
 
-def segment(image: ArrayLike, k: float = 100, sigma: float = SIGMA, min_size: int = 100) -> np.ndarray:
+def segment(image: ImageLike, k: float = 100, sigma: float = SIGMA, min_size: int = 100) -> np.ndarray:
     """Felzenszwalb and Huttenlocher's segmentation of an RGB image: `int32 (H, W)` labels from 0."""
     if not (k >= 0 and sigma >= 0 and min_size >= 0):
         raise InputError("k, sigma and min_size must not be negative")
@@ -71,7 +70,7 @@ def segment(image: ArrayLike, k: float = 100, sigma: float = SIGMA, min_size: in
     return segmentation.segment_graph(_edges(planes, sigma), planes.shape[1:], float(k), int(min_size))
 
 
-def hierarchies(image: ArrayLike, preset: PresetLike = "fast", threads: int | None = None) -> list[Hierarchy]:
+def hierarchies(image: ImageLike, preset: PresetLike = "fast", threads: int | None = None) -> list[Hierarchy]:
     """Segment an image and merge its segments, once for each of the preset's strategies. The image is not shrunk."""
     pixels, strategies = as_image(image), as_preset(preset).strategies
     with fork_join(threads) as fork:

@@ -1,11 +1,12 @@
 """Selective Search's strategies, and the presets that combine them."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import product
 
 from rcnn_jax.errors import InputError
-from rcnn_jax.recipe import ProposalSettings
+from rcnn_jax.recipe import WORKING_SIDE, ProposalSettings
+from rcnn_jax.specification import ProposalSpec
 from rcnn_kernels.colour import SPACES, ColourSpace
 from rcnn_kernels.grouping import Term
 
@@ -68,11 +69,27 @@ PRESETS = {
 PresetLike = str | Preset | Sequence[Strategy]
 
 
-def preset_of(settings: ProposalSettings) -> Preset:
-    """The named preset, with a recipe's changes."""
-    preset = as_preset(settings.preset)
-    strategies = tuple(replace(one, k=round(one.k * (settings.k_scale or 1))) for one in preset.strategies)
-    return replace(preset, strategies=strategies, min_side=float(settings.min_side or preset.min_side))
+def spelt_out(request: ProposalSettings) -> ProposalSpec:
+    """The search that is asked for, with its strategies in place of a name, and the preset's values where open."""
+    asked = request.preset or "best"
+    preset = PRESETS[asked] if isinstance(asked, str) else Preset(tuple(map(_strategy, asked)))
+    return ProposalSpec(
+        preset=tuple(f"{one.space} {one.k} {one.terms}" for one in preset.strategies),
+        top=request.top,
+        side=request.side or WORKING_SIDE,
+        min_side=request.min_side or preset.min_side,
+        k_scale=request.k_scale or 1,
+        duplicate_iou=preset.duplicate_iou if request.duplicate_iou is None else request.duplicate_iou,
+    )
+
+
+def preset_of(search: ProposalSpec) -> Preset:
+    return Preset(tuple(_strategy(one, search.k_scale) for one in search.preset), search.min_side, search.duplicate_iou)
+
+
+def _strategy(text: str, k_scale: float = 1) -> Strategy:
+    space, k, terms = text.split()
+    return Strategy(space, max(round(int(k) * k_scale), 1), terms)
 
 
 def as_preset(preset: PresetLike) -> Preset:

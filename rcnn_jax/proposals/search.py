@@ -5,11 +5,10 @@ from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from rcnn_jax.boxes import rescale, sizes
 from rcnn_jax.errors import InputError
-from rcnn_jax.images import as_image, shrink
+from rcnn_jax.images import ImageLike, as_image, shrink
 from rcnn_jax.proposals.hierarchy import Hierarchy, hierarchies
 from rcnn_jax.proposals.presets import Preset, PresetLike, as_preset
 from rcnn_jax.recipe import MAX_WORKING_SIDE, WORKING_SIDE
@@ -26,7 +25,7 @@ class Proposals(NamedTuple):
 
 
 def propose(
-    image: ArrayLike,
+    image: ImageLike,
     preset: PresetLike = "fast",
     top: int | None = None,
     seed: int = 0,

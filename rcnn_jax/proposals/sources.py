@@ -1,6 +1,6 @@
-"""Where an image file's proposals come from: Selective Search through the cache, or another method's file."""
+"""Where an image's proposals come from: Selective Search, or another method's file."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import ClassVar
@@ -10,18 +10,25 @@ import numpy as np
 from rcnn_jax.boxes import as_boxes
 from rcnn_jax.datasets import ImageFile
 from rcnn_jax.errors import InputError
+from rcnn_jax.jobs import Input, Runner
 from rcnn_jax.proposals.presets import preset_of
-from rcnn_jax.proposals.search import propose
-from rcnn_jax.recipe import ProposalSettings
-from rcnn_jax.storage import Arrays, digest
+from rcnn_jax.proposals.search import Proposals, propose
+from rcnn_jax.specification import ProposalSpec
+from rcnn_jax.storage import Arrays, Cache, digest
 
 GivenProposals = Mapping[str, np.ndarray]
 """Boxes, best first, by `str(image id)`."""
 
 
-def search(image: np.ndarray, settings: ProposalSettings, seed: int, threads: int | None = 1) -> np.ndarray:
-    """Selective Search as a recipe sets it."""
-    return propose(image, preset_of(settings), settings.top, seed, threads, settings.working_side).boxes
+@dataclass(frozen=True)
+class SelectiveSearch:
+    """A model's proposer."""
+
+    settings: ProposalSpec
+    seed: int
+
+    def __call__(self, image: np.ndarray, threads: int | None = 1) -> Proposals:
+        return propose(image, preset_of(self.settings), self.settings.top, self.seed, threads, self.settings.side)
 
 
 def given_boxes(given: GivenProposals, file: ImageFile, top: int | None = None) -> np.ndarray:
@@ -37,20 +44,32 @@ def given_boxes(given: GivenProposals, file: ImageFile, top: int | None = None) 
 class SearchJob:
     """Selective Search for the cache. It keeps every box, so that one search serves any `top`."""
 
-    settings: ProposalSettings
-    seed: int
+    search: SelectiveSearch
     stage: ClassVar[str] = "proposals"
 
     @property
     def bytes_each(self) -> int:
-        return sum(500_000 // strategy.k for strategy in preset_of(self.settings).strategies)
+        return sum(500_000 // strategy.k for strategy in preset_of(self.search.settings).strategies)
 
     def key(self, image_hash: str, boxes: np.ndarray | None = None) -> str:
-        return digest(image_hash, self._preset_digest, self.settings.working_side, self.seed)
+        return digest(image_hash, self._digest)
+
+    def compute(self, given: Input) -> Arrays:
+        return {"boxes": self._unlimited(given.image, given.threads).boxes}
+
+    def fetch(self, cache: Cache, image_hash: str, load: Callable[[], np.ndarray]) -> np.ndarray:
+        """One image's proposals, from the entry that `run_job` would make."""
+        found = cache.fetch(self.stage, self._runner.key(image_hash), lambda: self.compute(Input(load(), image_hash)))
+        return found["boxes"][: self.search.settings.top]
 
     @cached_property
-    def _preset_digest(self) -> str:
-        return digest(preset_of(self.settings))
+    def _runner(self) -> Runner:
+        return Runner(self)
 
-    def compute(self, image: np.ndarray, boxes: np.ndarray | None = None, threads: int | None = 1) -> Arrays:
-        return {"boxes": search(image, replace(self.settings, top=None), self.seed, threads)}
+    @cached_property
+    def _unlimited(self) -> SelectiveSearch:
+        return replace(self.search, settings=replace(self.search.settings, top=None))
+
+    @cached_property
+    def _digest(self) -> str:
+        return digest(self._unlimited)

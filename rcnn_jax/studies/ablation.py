@@ -5,20 +5,18 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from rcnn_jax.datasets import Dataset
 from rcnn_jax.datasets.class_folders import object_pictures
-from rcnn_jax.detector import Detector, decide
+from rcnn_jax.detector import Detector
+from rcnn_jax.detector.runs import run_detector
 from rcnn_jax.errors import InputError
 from rcnn_jax.evaluation.report import score_detections
 from rcnn_jax.networks import Network
 from rcnn_jax.networks.published import has_imagenet_weights
-from rcnn_jax.recipe import DetectionSettings, PretrainRecipe, Recipe, SgdSettings, Study
-from rcnn_jax.storage import Arrays, Cache
+from rcnn_jax.recipe import PretrainRecipe, Recipe, SgdSettings, Study
+from rcnn_jax.storage import Cache
 from rcnn_jax.tables import Row
 from rcnn_jax.training import Training, run_stages
-from rcnn_jax.training.corpus import Corpus
 from rcnn_jax.training.pretrain import pretrain
 
 log = logging.getLogger(__name__)
@@ -94,24 +92,13 @@ class Ablation:
         options = list(variants(study, self.recipe))
         rows: list[Row] = []
         held_out_maps: list[float] = []
-        # The NMS threshold changes no training, so one pass over the images scores all its values.
-        for group in [options] if study == "nms" else [[option] for option in options]:
-            log.info(f"{study}: {', '.join(option.name for option in group)}")
-            training = self._train(group[0])
-            recipe = training.detector.recipe
-            settings = [recipe.updated(option.changes).detection for option in group]
-            test = mean_aps(training.detector, Corpus.open(self.test, recipe, self.cache), settings)
-            held_out = mean_aps(training.detector, training.held_out, settings) if study in _THRESHOLDS else None
-            held_out_maps += held_out or []
-            for index, option in enumerate(group):
-                rows.append(
-                    {
-                        "study": study,
-                        "variant": option.name,
-                        "mAP": test[index],
-                        "held-out mAP": held_out[index] if held_out else None,
-                    }
-                )
+        for option in options:
+            log.info(f"{study}: {option.name}")
+            training = self._train(option)
+            held_out = mean_ap(training.detector, training.held_out, self.cache) if study in _THRESHOLDS else None
+            held_out_maps += [] if held_out is None else [held_out]
+            test = mean_ap(training.detector, self.test, self.cache)
+            rows.append({"study": study, "variant": option.name, "mAP": test, "held-out mAP": held_out})
         if study in _THRESHOLDS:
             best = held_out_maps.index(max(held_out_maps))
             self.chosen |= options[best].changes
@@ -130,16 +117,7 @@ class Ablation:
         return pretrain(object_pictures(self.train), recipe, self.cache).network
 
 
-def mean_aps(detector: Detector, corpus: Corpus, settings: list[DetectionSettings]) -> list[float]:
-    """VOC07 mAP under each of the settings, from one pass over the corpus's cached proposals and maps."""
-
-    def compute() -> Arrays:
-        found = [
-            [decide(scored, one).detections(detector.classes) for one in settings]
-            for scored in corpus.scored(detector, "scoring")
-        ]
-        return {"maps": np.array([score_detections(corpus.dataset, some).map for some in zip(*found, strict=True)])}
-
-    labels = corpus.dataset.classes, [sample.difficult for sample in corpus.dataset]
-    key = detector.fingerprint, corpus.key, labels, settings
-    return corpus.cache.fetch("scores", key, compute)["maps"].tolist()
+def mean_ap(detector: Detector, dataset: Dataset, cache: Cache) -> float:
+    """VOC07 mAP, from proposals and maps that all variants share."""
+    run = run_detector(detector, [sample.file for sample in dataset], cache, keep_stages=True)
+    return score_detections(dataset, run.detections()).map

@@ -2,19 +2,20 @@
 
 import heapq
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import ClassVar, NamedTuple
 
 import numpy as np
 
 from rcnn_jax.datasets import ImageFile
 from rcnn_jax.errors import InputError
-from rcnn_jax.jobs import run_job
+from rcnn_jax.jobs import Input, run_job
+from rcnn_jax.model import Features, Model, Prepared, fingerprint, prepare, warping_model
 from rcnn_jax.networks import Network
 from rcnn_jax.networks.architecture import receptive_field, trace_shapes, up_to
+from rcnn_jax.networks.layers import Weights
+from rcnn_jax.networks.transformer import attends
 from rcnn_jax.proposals import propose
-from rcnn_jax.regions import Extractor
-from rcnn_jax.regions.warp import WarpExtractor
 from rcnn_jax.storage import Arrays, Cache, digest
 from rcnn_kernels.overlap import nms
 
@@ -36,10 +37,10 @@ class Response(NamedTuple):
     box: np.ndarray
 
 
-def find_units(extractor: Extractor, layer: str, names: Sequence[str]) -> list[Unit]:
+def find_units(model: Model, names: Sequence[str]) -> list[Unit]:
     """Units named `channel`, at the centre of the map, or `channel,row,column`."""
-    layers = up_to(extractor.layers, layer)
-    _, *grid, channels = trace_shapes(layers, extractor.input_shape)[1][-1]
+    (layer,) = model.heads.inputs
+    layers, (_, *grid, channels) = up_to(model.region_layers, layer), model.feature_shape(layer)
     size, stride, pad = receptive_field(layers)
     units = []
     for name in names:
@@ -52,24 +53,21 @@ def find_units(extractor: Extractor, layer: str, names: Sequence[str]) -> list[U
                 f"{layer} has no unit {name}; its shape is {', '.join(map(str, [channels, *grid]))}"
             ) from None
         corner = [index * stride - pad for index in reversed(place)]
-        field = (*corner, *(start + size for start in corner)) if grid else None
+        field = (*corner, *(start + size for start in corner)) if grid and not attends(layers) else None
         units.append(Unit(",".join(map(str, [channel, *place])), feature, field))
     return units
 
 
-def extractor_for(layer: str, extractor: Extractor) -> Extractor:
-    """A shared trunk has no per-region output, so its layers are shown warped regions."""
-    return (
-        extractor
-        if any(one.name == layer for one in extractor.layers)
-        else WarpExtractor(extractor.network, extractor.settings)
-    )
+def model_for(layer: str, network: Network, model: Model | None = None) -> Model:
+    """A model that gives the layer's output. A shared trunk has none for a region, so it is shown warped ones."""
+    has_layer = model and any(one.name == layer for one in model.region_layers)
+    return replace(model if model and has_layer else warping_model(network, layer=layer), heads=Features(layer))
 
 
 @dataclass(frozen=True)
 class _UnitsJob:
-    extractor: Extractor
-    layer: str
+    prepared: Prepared
+    fingerprint: str
     features: list[int]
     top: int
     stage: ClassVar[str] = "units"
@@ -79,24 +77,22 @@ class _UnitsJob:
         return 4096 + 4 * self.top * (4 + len(self.features))
 
     def key(self, image_hash: str, boxes: np.ndarray | None) -> str:
-        return digest(
-            image_hash, self.extractor.network.fingerprint, self.extractor.settings, self.layer, self.features, self.top
-        )
+        return digest(image_hash, self.fingerprint, self.prepared.model.heads.inputs, self.features, self.top)
 
-    def compute(self, image: np.ndarray, boxes: np.ndarray | None, threads: int | None) -> Arrays:
-        boxes = propose(image, top=self.top, threads=threads).boxes
-        return {
-            "boxes": boxes,
-            "activations": self.extractor.features(self.extractor.reader(image), boxes, self.layer)[:, self.features],
-        }
+    def compute(self, given: Input) -> Arrays:
+        boxes = propose(given.image, top=self.top, threads=given.threads).boxes
+        read = self.prepared.reader(self.prepared.maps(given.image), given.image.shape)
+        activations = self.prepared.outputs(read, boxes, self.prepared.model.heads)
+        return {"boxes": boxes, "activations": activations[:, self.features]}
 
 
 def top_responses(
-    extractor: Extractor, layer: str, units: Sequence[Unit], files: Sequence[ImageFile], cache: Cache, top: int = 128
+    model: Model, weights: Weights, units: Sequence[Unit], files: Sequence[ImageFile], cache: Cache, top: int = 128
 ) -> list[list[Response]]:
     """For each unit, its best regions among the `top` proposals of every image, after NMS within each image."""
     best: list[list[Response]] = [[] for _ in units]
-    for file, found in run_job(_UnitsJob(extractor, layer, [unit.feature for unit in units], top), files, cache):
+    job = _UnitsJob(prepare(model, weights), fingerprint(model, weights), [unit.feature for unit in units], top)
+    for file, found in run_job(job, files, cache):
         for index, activations in enumerate(found["activations"].T):
             kept = (
                 Response(float(activations[n]), file, found["boxes"][n])
@@ -108,8 +104,11 @@ def top_responses(
 
 def first_filters(network: Network) -> np.ndarray:
     """uint8 `(filters, size, size, 3)`: the first layer's weights, with 0 as mid-grey and each at full contrast."""
-    first = next(conv for layer in network.architecture.layers for conv in layer.convolutions())
-    filters = np.moveaxis(network.weights[f"{first.name}.weight"], -1, 0)
+    found = (
+        network.weights[name] for name in trace_shapes(network.architecture.trunk, network.architecture.input_shape)[0]
+    )
+    first = next((array for array in found if array.ndim == 4 and array.shape[2] == 3), np.zeros((1, 1, 3, 1)))
+    filters = np.moveaxis(first, -1, 0)
     return (127.5 + 127.5 * filters / np.maximum(abs(filters).max(axis=(1, 2, 3), keepdims=True), 1e-30)).astype(
         np.uint8
     )

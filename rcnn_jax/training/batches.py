@@ -1,6 +1,6 @@
 """From a source of examples to batches on the devices."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import lru_cache
 from itertools import count
@@ -10,15 +10,15 @@ import jax
 import numpy as np
 
 from rcnn_jax.devices import on_cpu, pad_rows, round_up, shard_rows
-from rcnn_jax.recipe import SgdSettings
+from rcnn_jax.specification import SgdSpec
 from rcnn_jax.stream import core_count, parallel_map
 
 
 class Examples(NamedTuple):
     """An endless, repeatable sequence of examples, made in blocks."""
 
-    block: Callable[[int], tuple[np.ndarray, np.ndarray]]
-    """From a block's index to its inputs and labels."""
+    block: Callable[[int], tuple[Any, Any]]
+    """From a block's index to its inputs and labels: arrays, or trees of them, with a row for each example."""
     block_size: int
 
 
@@ -34,22 +34,29 @@ def shuffled(length: int, seed: int, epoch: int) -> np.ndarray:
     return np.random.default_rng([seed, epoch]).permutation(length)
 
 
-def batch_pieces(examples: Examples, settings: SgdSettings, step: int) -> Iterator[Batch]:
+def batch_pieces(examples: Examples, settings: SgdSpec, step: int) -> Iterator[Batch]:
     """Cut the examples into the pieces of each batch from `step` on. Threads make blocks ahead of the device."""
     length = round_up(min(settings.batch, settings.micro_batch), jax.device_count())
     first_block, skip = divmod(step * settings.batch, examples.block_size)
     workers = 1 if on_cpu() else min(core_count(), 8)
     with ThreadPoolExecutor(workers) as pool:
         blocks = parallel_map(examples.block, count(first_block), workers, pool)
-        inputs, labels = (array[skip:] for array in next(blocks))
+        waiting, available = take_rows(next(blocks), slice(skip, None)), examples.block_size - skip
         while True:
             for done in range(0, settings.batch, settings.micro_batch):
                 size = min(settings.micro_batch, settings.batch - done)
-                while len(labels) < size:
-                    more = next(blocks)
-                    inputs, labels = (
-                        map(np.concatenate, zip((inputs, labels), more, strict=True)) if len(labels) else more
-                    )
-                piece = inputs[:size], labels[:size], np.full(size, 1 / settings.batch, np.float32)
-                yield shard_rows(Batch(*(pad_rows(array, length) for array in piece)), all_hosts=True)
-                inputs, labels = inputs[size:], labels[size:]
+                while available < size:
+                    waiting = join_rows([waiting, next(blocks)]) if available else next(blocks)
+                    available += examples.block_size
+                inputs, labels = take_rows(waiting, slice(size))
+                piece = Batch(inputs, labels, np.full(size, 1 / settings.batch, np.float32))
+                yield shard_rows(jax.tree.map(lambda array: pad_rows(array, length), piece), all_hosts=True)
+                waiting, available = take_rows(waiting, slice(size, None)), available - size
+
+
+def take_rows(tree: Any, rows: slice | np.ndarray) -> Any:
+    return jax.tree.map(lambda array: array[rows], tree)
+
+
+def join_rows(trees: Sequence[Any]) -> Any:
+    return jax.tree.map(lambda *arrays: np.concatenate(arrays), *trees)

@@ -1,21 +1,21 @@
-"""Labelled images with their proposals and features, read one at a time through the cache."""
+"""Labelled images with their proposals and maps, read one at a time through the cache."""
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TypeVar
 
 import numpy as np
 
 from rcnn_jax.boxes import sizes
 from rcnn_jax.datasets import Dataset
-from rcnn_jax.detector import Detector, ScoredRegions
 from rcnn_jax.images import load_image
-from rcnn_jax.proposals.sources import GivenProposals, SearchJob, given_boxes
-from rcnn_jax.recipe import Recipe
-from rcnn_jax.regions import Extractor, Reader
-from rcnn_jax.regions.shared import SharedExtractor
-from rcnn_jax.storage import Arrays, Cache, digest, file_digest
+from rcnn_jax.model import Model, Reader, fingerprint, prepare
+from rcnn_jax.model.caching import STAGE, CachedMaps
+from rcnn_jax.networks.layers import Weights
+from rcnn_jax.proposals.sources import GivenProposals, SearchJob, SelectiveSearch, given_boxes
+from rcnn_jax.storage import Cache, digest, file_digest
 from rcnn_jax.stream import core_count, parallel_map
 
 Result = TypeVar("Result")
@@ -33,9 +33,8 @@ class Corpus:
     given: GivenProposals | None = None
 
     @staticmethod
-    def open(dataset: Dataset, recipe: Recipe, cache: Cache, given: GivenProposals | None = None) -> "Corpus":
-        hashes = tuple(file_digest(sample.path) for sample in dataset)
-        return Corpus(dataset, hashes, SearchJob(recipe.proposals, recipe.seed), cache, given)
+    def open(dataset: Dataset, search: SelectiveSearch, cache: Cache, given: GivenProposals | None = None) -> "Corpus":
+        return Corpus(dataset, tuple(file_digest(sample.path) for sample in dataset), SearchJob(search), cache, given)
 
     def __len__(self) -> int:
         return len(self.dataset)
@@ -45,7 +44,7 @@ class Corpus:
         """Changes with any image, box, label or proposal, but not with a name or path."""
         labels = [(s.boxes, s.labels, s.crowds, s.crowd_labels) for s in self.dataset]
         proposals = [digest(self.proposals(index)) for index in range(len(self))] if self.given else None
-        return digest(self.hashes, labels, len(self.dataset.classes), proposals or self.search)
+        return digest(self.hashes, labels, len(self.dataset.classes), proposals or self.search.search)
 
     def select(self, indices: Sequence[int]) -> "Corpus":
         dataset = replace(self.dataset, samples=tuple(self.dataset[index] for index in indices))
@@ -54,54 +53,48 @@ class Corpus:
     def proposals(self, index: int) -> np.ndarray:
         sample = self.dataset[index]
         if self.given is None:
-            key = self.search.key(self.hashes[index])
-            found = self.cache.fetch(self.search.stage, key, lambda: self.search.compute(load_image(sample.path)))
-            return found["boxes"][: self.search.settings.top]
-        boxes = given_boxes(self.given, sample.file, self.search.settings.top)
+            return self.search.fetch(self.cache, self.hashes[index], partial(load_image, sample.path))
+        boxes = given_boxes(self.given, sample.file, self.search.search.settings.top)
         return boxes[(sizes(boxes) > 0).all(axis=1)]
-
-    def reader(self, extractor: Extractor, index: int, mirrored: bool = False) -> Reader:
-        sample = self.dataset[index]
-
-        def image() -> np.ndarray:
-            return load_image(sample.path)[:, :: -1 if mirrored else 1]
-
-        if not isinstance(extractor, SharedExtractor):
-            return extractor.reader(image())
-
-        def compute() -> Arrays:
-            return {"maps": extractor.maps(image()).clip(max=np.finfo(np.float16).max).astype(np.float16)}
-
-        maps = self.cache.fetch("maps", self._maps_key(extractor, index, mirrored), compute)["maps"]
-        return extractor.maps_reader(maps, sample.shape)
-
-    def require_room(self, extractor: Extractor, mirrored: bool) -> None:
-        """Refuse now if the disk has no room for the shared maps that the cache lacks."""
-        if isinstance(extractor, SharedExtractor):
-            shapes = (self.dataset[index].shape for index, _ in self._missing_maps(extractor, mirrored))
-            self.cache.require_space(sum(2 * extractor.maps_size(shape) for shape in shapes))
-
-    def prepare(self, extractor: Extractor, mirrored: np.ndarray | bool) -> None:
-        """Fill the cache with the shared maps of every image, and of the mirror image of those marked."""
-        if isinstance(extractor, SharedExtractor):
-            missing = self._missing_maps(extractor, mirrored)
-            for _ in self.map(lambda view: self.reader(extractor, *view), missing, "feature maps"):
-                pass
-
-    def scored(self, detector: Detector, label: str) -> Iterator[ScoredRegions]:
-        def score(index: int) -> ScoredRegions:
-            read = self.reader(detector.extractor, index)
-            return detector.score_regions(read, self.dataset[index].shape, self.proposals(index))
-
-        return self.map(score, range(len(self)), label)
 
     def map(self, function: Callable[..., Result], items: Sequence, label: str | None) -> Iterator[Result]:
         return parallel_map(function, items, min(core_count(), _MAX_WORKERS), label=label)
 
-    def _missing_maps(self, extractor: SharedExtractor, mirrored: np.ndarray | bool) -> list[tuple[int, bool]]:
-        marks = np.broadcast_to(mirrored, len(self)).tolist()
-        views = ((index, flip) for index, marked in enumerate(marks) for flip in (False, True)[: 1 + marked])
-        return [view for view in views if not self.cache.path("maps", self._maps_key(extractor, *view)).exists()]
 
-    def _maps_key(self, extractor: SharedExtractor, index: int, mirrored: bool) -> tuple[str, str, bool]:
-        return self.hashes[index], extractor.maps_key, mirrored
+class CorpusView:
+    """A corpus as one model sees it."""
+
+    def __init__(self, corpus: Corpus, model: Model, weights: Weights) -> None:
+        self.corpus, self.prepared = corpus, prepare(model, weights)
+        self.key = corpus.key, fingerprint(model, weights)
+        self._maps = CachedMaps(self.prepared, corpus.cache)
+
+    def maps(self, index: int, mirrored: bool, depth: int) -> np.ndarray:
+        """The output of the first `depth` image layers."""
+        load = partial(load_image, self.corpus.dataset[index].path)
+        return self._maps.fetch(self.corpus.hashes[index], load, mirrored, depth)
+
+    def reader(self, index: int, mirrored: bool = False) -> Reader:
+        return self.prepared.reader(self.maps(index, mirrored, self._maps.depth), self.corpus.dataset[index].shape)
+
+    def features(self, index: int, boxes: np.ndarray, layer: str) -> np.ndarray:
+        return self.prepared.features(self.reader(index), boxes, layer)
+
+    def fill_cache(self, mirrored: bool) -> None:
+        """Compute the maps that the cache lacks, on all cores. If the disk has no room for them, refuse first."""
+        corpus, depth = self.corpus, self._maps.depth
+        views = [(index, flip) for index in range(len(corpus)) for flip in (False, True)[: 1 + mirrored] if depth]
+        absent = [
+            [(i, flip) for i, flip in views if not corpus.cache.has(STAGE, self._maps.key(corpus.hashes[i], flip, n))]
+            for n in range(1, depth + 1)
+        ]
+        shapes = (
+            self.prepared.model.maps_shape(corpus.dataset[index].shape, n)
+            for n, some in enumerate(absent, start=1)
+            for index, _ in some
+        )
+        corpus.cache.require_space(2 * sum(map(math.prod, shapes)))
+        for _ in corpus.map(
+            lambda view: self.maps(view[0], view[1], depth), absent[-1] if absent else [], "feature maps"
+        ):
+            pass

@@ -1,73 +1,89 @@
-"""Domain-specific fine-tuning: a softmax over the classes and the background (R-CNN, section 2.3)."""
+"""Domain-specific fine-tuning (R-CNN, section 2.3)."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
-import jax
 import numpy as np
 
-from rcnn_jax.detector.assembly import detection_architecture
-from rcnn_jax.networks import Network, forward
-from rcnn_jax.networks.architecture import trace_shapes, up_to
+from rcnn_jax.model import Model
+from rcnn_jax.networks import Layer, Network
 from rcnn_jax.networks.initialise import initialise
-from rcnn_jax.networks.network import layer_of
-from rcnn_jax.recipe import Recipe
-from rcnn_jax.regions import Extractor, make_extractor
-from rcnn_jax.storage import Arrays
+from rcnn_jax.networks.layers import Neck, Standardise, layer_of, weights_of
+from rcnn_jax.recipe import LossSettings, SamplingSettings
+from rcnn_jax.specification import SgdSpec
+from rcnn_jax.storage import Arrays, digest
 from rcnn_jax.training.batches import Examples
-from rcnn_jax.training.corpus import Corpus
-from rcnn_jax.training.handedness import mirrorable_images
+from rcnn_jax.training.corpus import Corpus, CorpusView
 from rcnn_jax.training.history import write_history
-from rcnn_jax.training.sampling import RegionSampler
+from rcnn_jax.training.losses import SHIFTS, RegionLoss
+from rcnn_jax.training.sampling import ImageSampler, RegionSampler
 from rcnn_jax.training.sgd import Problem, descend
-
-_STATISTICS_BLOCKS = 16
-
-
-def untrained_network(base: Network, recipe: Recipe, classes: int) -> Network:
-    """The base's weights where the detector keeps its layers, and random ones in the new layers."""
-    architecture = detection_architecture(base.architecture, recipe, classes)
-    new_layers = {layer.name for layer in architecture.head} if recipe.head.width else {"logits"}
-    kept = {name: array for name, array in base.weights.items() if layer_of(name) not in new_layers}
-    network = Network(architecture, kept, recipe.precision, base.file_hash)
-    extractor = make_extractor(network, recipe.regions)
-    shapes, _ = trace_shapes(extractor.layers, extractor.input_shape)
-    return replace(network, weights=kept | initialise({n: s for n, s in shapes.items() if n not in kept}, recipe.seed))
+from rcnn_jax.training.statistics import neck_weights, pool5_weights
 
 
-def finetune(corpus: Corpus, network: Network, recipe: Recipe, log_folder: Path | None) -> Arrays:
+@dataclass(frozen=True)
+class FineTuning:
+    """This stage's part of a specification."""
+
+    sampling: SamplingSettings
+    loss: LossSettings
+    sgd: SgdSpec
+    moves_image_layers: bool
+    seed: int
+
+
+def untrained_weights(model: Model, base: Network, keeps_head: bool, seed: int) -> Arrays:
+    """The base's weights where the model keeps its layers, and random ones in the new layers."""
+    architecture = base.architecture
+    kept = weights_of(architecture.trunk + architecture.feature_head * keeps_head, base.weights)
+    new = {name: shape for name, shape in model.weight_shapes().items() if name not in kept}
+    return {name: np.array(array, np.float32) for name, array in kept.items()} | initialise(new, seed)
+
+
+def fit_neck(corpus: Corpus, model: Model, weights: Arrays) -> Arrays:
+    """The neck's weights, if the model has one."""
+    neck = next((layer for layer in model.image_layers if isinstance(layer, Neck)), None)
+    if neck is None:
+        return {}
+    view = CorpusView(corpus, model, weights)
+    key = digest(neck_weights, corpus.hashes, view.prepared.maps_keys[1], model.roi, neck)
+    return corpus.cache.fetch("neck", key, lambda: neck_weights(view, neck))
+
+
+def finetune(view: CorpusView, weights: Arrays, settings: FineTuning, log_folder: Path | None) -> Arrays:
     """The weights that fine-tuning changed."""
-    extractor, settings = make_extractor(network, recipe.regions), recipe.finetune
-    key = corpus.key, network.fingerprint, recipe.regions, recipe.sampling, settings, recipe.seed
-    report = partial(write_history, log_folder and log_folder / "finetune", settings)
+    model, cache, key = view.prepared.model, view.corpus.cache, digest(finetune, view.key, settings)
+    report = partial(write_history, log_folder and log_folder / "finetune", settings.sgd)
+    has_new_head = any(isinstance(layer, Standardise) and layer.name == "pool5" for layer in model.region_layers)
 
     def compute() -> Arrays:
-        if not (settings.steps or recipe.head.width):
+        if not (settings.sgd.steps or has_new_head):
             return {"history": np.zeros((0, 2))}
-        mirrored: np.ndarray | bool = recipe.sampling.mirror and bool(settings.steps)
-        corpus.require_room(extractor, bool(mirrored))
-        if mirrored and recipe.sampling.respect_handedness:
-            mirrored = mirrorable_images(corpus, extractor)
-        corpus.prepare(extractor, mirrored)
-        examples = RegionSampler(corpus, extractor, recipe.sampling, recipe.seed, mirrored).examples
-        statistics = _pool5_statistics(extractor, examples) if recipe.head.width else {}
-        problem = Problem(extractor.layers, settings, recipe.precision, recipe.seed)
-        moved, history = descend(problem, network.weights | statistics, examples, corpus.cache, key, report)
-        return statistics | (moved if settings.steps else {}) | {"history": history}
+        if not settings.moves_image_layers:
+            view.fill_cache(settings.sampling.mirror)
+        regions = RegionSampler(view, settings.sampling, settings.seed).examples
+        statistics = pool5_weights(view, weights, regions) if has_new_head else {}
+        problem, examples = _problem(view, settings, regions)
+        shifts = initialise(SHIFTS.weight_shapes(model.feature_shape("fc7")), settings.seed, "2012")
+        moved, history = descend(problem, weights | statistics | shifts, examples, cache, key, report)
+        kept = {name: array for name, array in moved.items() if layer_of(name) != SHIFTS.name and settings.sgd.steps}
+        return statistics | kept | {"history": history}
 
-    changed = corpus.cache.fetch("fine-tuning", key, compute)
-    corpus.cache.discard("checkpoint", key)
+    changed = cache.fetch("fine-tuning", key, compute)
+    cache.discard("checkpoint", key)
     report(changed.pop("history"))
     return changed
 
 
-def _pool5_statistics(extractor: Extractor, examples: Examples) -> Arrays:
-    """The mean and scale that standardise a new head's input, measured while they are still 0 and 1."""
-    run = jax.jit(partial(forward, up_to(extractor.layers, "pool5")))
-    weights = jax.device_put(extractor.network.weights)
-    blocks = (np.asarray(run(weights, examples.block(index)[0]), np.float32) for index in range(_STATISTICS_BLOCKS))
-    mean, mean_square = np.mean([(block.mean(axis=0), (block**2).mean(axis=0)) for block in blocks], axis=0)
-    variance = np.maximum(mean_square - mean**2, 0)
-    # The floor keeps a nearly dead feature from being blown up into noise.
-    return {"pool5.mean": mean, "pool5.scale": 1 / np.sqrt(variance + 0.05 * variance.mean() + 1e-4)}
+def _problem(view: CorpusView, settings: FineTuning, regions: Examples) -> tuple[Problem, Examples]:
+    """If the image layers stay frozen, the examples are the given regions. Otherwise they are whole images."""
+    model, sgd, examples = view.prepared.model, settings.sgd, regions
+    image_layers: tuple[Layer, ...] = ()
+    if settings.moves_image_layers and (each := settings.sampling.per_image):
+        sgd = replace(sgd, batch=max(sgd.batch // each, 1), micro_batch=max(sgd.micro_batch // each, 1))
+        image_layers = model.image_layers
+        examples = ImageSampler(view, settings.sampling, settings.seed).examples(sgd.batch, each)
+    loss = RegionLoss(settings.loss, settings.sampling.foreground_iou, image_layers, model.roi, model.region_layers)
+    named = (*(part for layer in image_layers for part in layer.parts() or [layer]), *model.region_layers, SHIFTS)
+    return Problem(named, sgd, model.precision, settings.seed, loss), examples

@@ -6,12 +6,12 @@ from pathlib import Path
 import numpy as np
 
 from rcnn_jax.figures import new_figure, save_figure
-from rcnn_jax.recipe import SgdSettings
+from rcnn_jax.specification import SgdSpec
 from rcnn_jax.storage import write_text
 from rcnn_jax.training.sgd import learning_rate
 
 
-def write_history(stem: Path | None, settings: SgdSettings, history: np.ndarray) -> None:
+def write_history(stem: Path | None, settings: SgdSpec, history: np.ndarray) -> None:
     """Write `stem.jsonl` and `stem.png`."""
     if stem is None or not len(history):
         return

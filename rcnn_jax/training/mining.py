@@ -2,18 +2,17 @@
 
 import time
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from rcnn_jax.datasets import Sample
 from rcnn_jax.devices import pad_rows, round_up
 from rcnn_jax.heads import Linear, fit_svms, svm_objective
-from rcnn_jax.recipe import SvmSettings
-from rcnn_jax.regions import Extractor
-from rcnn_jax.storage import Arrays
+from rcnn_jax.specification import SvmSpec
+from rcnn_jax.storage import Arrays, digest
 from rcnn_jax.training.batches import shuffled
-from rcnn_jax.training.corpus import Corpus
+from rcnn_jax.training.corpus import CorpusView
 from rcnn_jax.training.scale import layer_scale
 from rcnn_kernels.overlap import coverage, iou
 
@@ -48,7 +47,7 @@ def negatives_for(boxes: np.ndarray, sample: Sample, classes: int, negative_iou:
 class Miner:
     """The examples in hand, positives first. All classes share the rows, so one solve retrains them all."""
 
-    settings: SvmSettings
+    settings: SvmSpec
     features: list[np.ndarray]
     signs: list[np.ndarray]
     """int8 `(N, classes)`: 1 for a positive, -1 for a negative, 0 for neither."""
@@ -89,7 +88,7 @@ class Miner:
         features = np.concatenate([*self.features, np.zeros((rows - count, self.features[0].shape[1]), np.float32)])
         signs = pad_rows(np.concatenate(self.signs), rows)
         self.features.clear()
-        costs = np.where(signs > 0, self.settings.positive_weight, signs).astype(np.float32) * (self.settings.c or 0)
+        costs = np.where(signs > 0, self.settings.positive_weight, signs).astype(np.float32) * self.settings.c
         self.svms = fit_svms(features, costs, self.svms, rough)
         hardness = np.where(signs < 0, features @ self.svms.weight.T + self.svms.bias, -np.inf).max(axis=1)
         is_object = (signs > 0).any(axis=1)
@@ -111,31 +110,28 @@ class Miner:
         }
 
     @staticmethod
-    def from_arrays(settings: SvmSettings, saved: Arrays) -> "Miner":
+    def from_arrays(settings: SvmSpec, saved: Arrays) -> "Miner":
         trained, images = saved["counts"].tolist()
         features, signs = (np.split(saved[name], [trained]) for name in ("features", "signs"))
         svms = Linear(saved["weight"], saved["bias"])
         return Miner(settings, features, signs, svms, saved["added"], images, _rounds(saved))
 
 
-def train_svms(
-    corpus: Corpus, extractor: Extractor, settings: SvmSettings, seed: int
-) -> tuple[Linear, list[MiningRound]]:
+def train_svms(view: CorpusView, settings: SvmSpec, seed: int) -> tuple[Linear, list[MiningRound]]:
     """SVMs for the layer's features as they come, and the rounds of mining that led to them."""
-    key = corpus.key, extractor.network.fingerprint, extractor.settings, settings, seed
-    result = corpus.cache.fetch("SVMs", key, lambda: _mine(corpus, extractor, settings, seed, key))
-    corpus.cache.discard("checkpoint", key)
+    key, cache = digest(_mine, view.key, settings, seed), view.corpus.cache
+    result = cache.fetch("SVMs", key, lambda: _mine(view, settings, seed, key))
+    cache.discard("checkpoint", key)
     return Linear(result["weight"], result["bias"]), _rounds(result)
 
 
-def _mine(corpus: Corpus, extractor: Extractor, settings: SvmSettings, seed: int, key: Any) -> Arrays:
-    classes = len(corpus.dataset.classes)
-    corpus.require_room(extractor, mirrored=False)
-    corpus.prepare(extractor, mirrored=False)
-    scale = layer_scale(corpus, extractor, settings.layer)
+def _mine(view: CorpusView, settings: SvmSpec, seed: int, key: str) -> Arrays:
+    corpus, classes = view.corpus, len(view.corpus.dataset.classes)
+    view.fill_cache(mirrored=False)
+    scale = layer_scale(view, settings.layer)
 
     def describe(index: int, boxes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        features = extractor.features(corpus.reader(extractor, index), boxes, settings.layer) * np.float32(scale)
+        features = view.features(index, boxes, settings.layer) * np.float32(scale)
         return features, negatives_for(boxes, corpus.dataset[index], classes, settings.negative_iou)
 
     if saved := corpus.cache.load("checkpoint", key):

@@ -11,23 +11,23 @@ from rcnn_jax.datasets import Dataset
 from rcnn_jax.datasets.verify import verified
 from rcnn_jax.detector import Detector
 from rcnn_jax.detector.model import short_hashes
+from rcnn_jax.detector.runs import run_detector
 from rcnn_jax.errors import InputError
 from rcnn_jax.evaluation.precision import curves
-from rcnn_jax.evaluation.recall import ProposalQuality, proposal_quality
+from rcnn_jax.evaluation.recall import ProposalQuality
 from rcnn_jax.evaluation.thresholds import tempered_threshold
-from rcnn_jax.heads import Linear
+from rcnn_jax.model import Model, assemble
 from rcnn_jax.networks import Network, load_network
-from rcnn_jax.networks.architecture import up_to
 from rcnn_jax.proposals.sources import GivenProposals
 from rcnn_jax.recipe import QUICK, RECIPES, Recipe
-from rcnn_jax.regions import make_extractor
-from rcnn_jax.storage import Cache
-from rcnn_jax.stream import parallel_map
-from rcnn_jax.training.corpus import Corpus
-from rcnn_jax.training.defaults import fitted_to, held_out, with_gentle_trunk
-from rcnn_jax.training.finetune import finetune, untrained_network
+from rcnn_jax.specification import Specification
+from rcnn_jax.storage import Arrays, Cache
+from rcnn_jax.training.corpus import Corpus, CorpusView
+from rcnn_jax.training.finetune import FineTuning, finetune, fit_neck, untrained_weights
 from rcnn_jax.training.mining import MiningRound, train_svms
 from rcnn_jax.training.regression import train_regressors
+from rcnn_jax.training.resolve import held_out, resolve
+from rcnn_jax.training.widening import quality_of, widened
 
 log = logging.getLogger(__name__)
 
@@ -39,7 +39,7 @@ class Training:
     detector: Detector
     proposals: ProposalQuality
     mining_rounds: list[MiningRound]
-    held_out: Corpus
+    held_out: Dataset
     """The images that the score threshold was chosen on."""
 
 
@@ -77,57 +77,57 @@ def run_stages(
     """`train`, for images known to be readable, with the intermediate results."""
     dataset = _without_empty_classes(dataset)
     base = network or load_network(recipe.network, recipe.weights, seed=recipe.seed)
-    # A model keeps its base weights, unless they are published. It does not record where they lay.
-    is_published = network is None and recipe.weights == "imagenet"
-    origin = "imagenet" if is_published else None
-    recipe = replace(fitted_to(dataset, recipe), network=base.architecture.name, weights=origin)
-    if base.file_hash:
-        recipe = with_gentle_trunk(recipe, [layer.name for layer in base.architecture.trunk])
-    untrained = untrained_network(base, recipe, len(dataset.classes))
-    _check_layers(untrained, recipe)
-
-    everything = Corpus.open(dataset, recipe, cache or Cache(), proposals)
-    quality = proposal_quality(dataset, parallel_map(everything.proposals, range(len(dataset)), label="proposals"))
+    spec = resolve(recipe, dataset, base)
+    model = assemble(base.architecture, spec, len(dataset.classes))
+    everything = Corpus.open(dataset, model.proposer, cache or Cache(), proposals)
+    if recipe.proposals.preset is None and proposals is None:
+        everything = widened(everything)
+        spec = replace(spec, proposals=everything.search.search.settings)
+    quality = quality_of(everything)
     log.info(quality)
-    spare = held_out(dataset, recipe.seed) if recipe.detection.threshold is None else []
+    spare = held_out(dataset, spec.seed) if recipe.detection.threshold is None else []
     corpus = everything.select(sorted(set(range(len(dataset))) - set(spare)))
 
-    detector, rounds = _fit(corpus, untrained, recipe, log_folder)
-    unchanged = (name for name, array in detector.network.weights.items() if array is base.weights.get(name))
-    published = frozenset(unchanged if is_published else ())
-    detector = replace(detector, published=published, trained_on=short_hashes(everything.hashes))
+    untrained = untrained_weights(model, base, spec.head.width is None, spec.seed)
+    weights, rounds = _fit(corpus, model, untrained, spec, log_folder)
+    detector = Detector(dataset.classes, spec, base.architecture, weights, base.origin, short_hashes(everything.hashes))
     checking = everything.select(spare) if any((~dataset[index].difficult).any() for index in spare) else corpus
     if recipe.detection.threshold is None:
         detector = _with_best_threshold(detector, checking)
         source = "training images, as too few could be held out" if checking is corpus else "held-out images"
         log.info(f"Score threshold: {detector.threshold:.2f}, from the {source} ({len(checking):,}).")
-    return Training(detector, quality, rounds, checking)
+    return Training(detector, quality, rounds, checking.dataset)
 
 
 def _fit(
-    corpus: Corpus, untrained: Network, recipe: Recipe, log_folder: Path | None
-) -> tuple[Detector, list[MiningRound]]:
+    corpus: Corpus, model: Model, weights: Arrays, spec: Specification, log_folder: Path | None
+) -> tuple[Arrays, list[MiningRound]]:
     """Each stage's result is rounded as it will be saved, so that later stages learn from the saved model."""
 
-    def rounded(array: np.ndarray) -> np.ndarray:
-        return array.astype(recipe.storage).astype(np.float32)
+    def rounded(arrays: Arrays, prefix: str = "") -> Arrays:
+        # Vectors take no room to speak of, and rounding would undo a gain's small steps.
+        return {prefix + n: (a.astype(spec.storage) if a.ndim > 1 else a).astype(np.float32) for n, a in arrays.items()}
 
-    changed = {name: rounded(array) for name, array in finetune(corpus, untrained, recipe, log_folder).items()}
-    tuned = replace(untrained, weights=untrained.weights | changed)
-    extractor, svms, regressors = make_extractor(tuned, recipe.regions), None, None
+    weights = weights | rounded(fit_neck(corpus, model, weights))
+    moves_image_layers = spec.trunk == "tuned" and bool(model.image_layers)
+    tuning = FineTuning(spec.sampling, spec.loss, spec.finetune, moves_image_layers, spec.seed)
+    weights |= rounded(finetune(CorpusView(corpus, model, weights), weights, tuning, log_folder))
+    view = CorpusView(corpus, model, weights)
     rounds: list[MiningRound] = []
-    if recipe.svm.enabled:
-        exact, rounds = train_svms(corpus, extractor, recipe.svm, recipe.seed)
-        svms = Linear(*map(rounded, exact))
-    if recipe.regression.enabled:
-        regressors = Linear(*map(rounded, train_regressors(corpus, extractor, recipe.regression, recipe.seed)))
-    return Detector(corpus.dataset.classes, recipe, tuned, svms, regressors), rounds
+    if spec.svm.enabled:
+        svms, rounds = train_svms(view, spec.svm, spec.seed)
+        weights |= rounded(svms._asdict(), "svms.")
+    if spec.regression.enabled:
+        weights |= rounded(train_regressors(view, spec.regression, spec.seed)._asdict(), "regressors.")
+    return weights, rounds
 
 
 def _with_best_threshold(detector: Detector, corpus: Corpus) -> Detector:
-    found = (detector.detections(scored, None) for scored in corpus.scored(detector, "score threshold"))
-    threshold = tempered_threshold(list(curves(corpus.dataset, found).values()), detector.threshold)
-    return replace(detector, recipe=detector.recipe.updated({"detection.threshold": threshold}))
+    files = [sample.file for sample in corpus.dataset]
+    run = run_detector(detector, files, corpus.cache, corpus.given, keep_stages=True)
+    threshold = tempered_threshold(list(curves(corpus.dataset, run.detections()).values()), detector.threshold)
+    spec = detector.recipe
+    return replace(detector, recipe=replace(spec, detection=replace(spec.detection, threshold=threshold)))
 
 
 def _without_empty_classes(dataset: Dataset) -> Dataset:
@@ -135,12 +135,3 @@ def _without_empty_classes(dataset: Dataset) -> Dataset:
     if empty := [name for name, count in counts.items() if not count]:
         log.warning(f"Skipping {len(empty)} classes with no training box: {', '.join(empty)}.")
     return dataset.with_classes([name for name, count in counts.items() if count])
-
-
-def _check_layers(network: Network, recipe: Recipe) -> None:
-    """Refuse now what would otherwise fail only after fine-tuning."""
-    for stage in (recipe.svm, recipe.regression):
-        if stage.enabled:
-            up_to(make_extractor(network, recipe.regions).layers, stage.layer)
-    if recipe.finetune.steps == 0 and not recipe.svm.enabled:
-        raise InputError("with neither fine-tuning nor SVMs, nothing would learn the classes")

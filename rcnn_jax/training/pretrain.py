@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from functools import lru_cache, partial
 from pathlib import Path
 from typing import NamedTuple
@@ -13,11 +12,12 @@ import numpy as np
 from rcnn_jax.datasets.class_folders import Picture, Pictures
 from rcnn_jax.devices import pad_rows, round_up, shard_rows
 from rcnn_jax.errors import InputError
+from rcnn_jax.model import prepare, warping_model
 from rcnn_jax.networks import Architecture, Network
-from rcnn_jax.networks.forward_pass import apply_head
 from rcnn_jax.networks.initialise import initial_weights
 from rcnn_jax.networks.network import find_architecture
 from rcnn_jax.recipe import PretrainRecipe
+from rcnn_jax.specification import SgdSpec, specified
 from rcnn_jax.storage import Arrays, Cache, digest, file_digest
 from rcnn_jax.stream import parallel_map
 from rcnn_jax.training import augmentation
@@ -54,24 +54,25 @@ def pretrain(
     steps = (
         math.ceil(_EPOCHS * len(pictures.train) / recipe.sgd.batch) if recipe.sgd.steps is None else recipe.sgd.steps
     )
-    settings = replace(recipe.sgd, steps=steps)
+    settings = specified(SgdSpec, recipe.sgd, steps=steps)
     report = partial(write_history, log_folder and log_folder / "pretrain", settings)
     hashes = parallel_map(lambda p: digest(file_digest(p.path), p.label, p.box), pictures.train, label="reading")
     content = digest(list(hashes))
+    colours_key = digest(_survey, augmentation.central_square, Picture, content, side)
 
     @lru_cache(_DECODED_BYTES // (3 * side * side))
     def square(picture: Picture) -> np.ndarray:
         return augmentation.central_square(picture.load(), side)
 
     def compute() -> Arrays:
-        moments = cache.fetch("colours", (content, side), lambda: {"moments": _survey(pictures, square)})["moments"]
+        moments = cache.fetch("colours", colours_key, lambda: {"moments": _survey(pictures, square)})["moments"]
         block = partial(_block, pictures.train, square, augmentation.principal_colours(moments), architecture, recipe)
         weights = initial_weights(architecture, recipe.seed, recipe.initialisation, recipe.initial_bias)
         problem = Problem(architecture.layers, settings, recipe.precision, recipe.seed)
         moved, history = descend(problem, weights, Examples(block, _BLOCK), cache, key, report)
         return weights | moved | {"history": history}
 
-    key = content, architecture, recipe
+    key = digest(pretrain, content, architecture, recipe)
     weights = cache.fetch("pre-training", key, compute)
     cache.discard("checkpoint", key)
     report(weights.pop("history"))
@@ -85,21 +86,18 @@ def ten_crop_ranks(
 ) -> np.ndarray:
     """For each picture, how many classes the mean softmax over ten crops puts at or above the right one."""
     architecture, length = network.architecture, round_up(10 * _TEST_BATCH, jax.local_device_count())
-    weights = network.inference_weights(architecture.layers)
+    model = warping_model(network, context=0, layer="logits")
+    logits, weights = prepare(model, network.weights).program(model.heads)
 
     def rank(start: int) -> np.ndarray:
         some = pictures[start : start + _TEST_BATCH]
         crops = np.concatenate([augmentation.ten_crops(square(picture), architecture.side) for picture in some])
         inputs = shard_rows(pad_rows(architecture.normalise(crops, "float32"), length))
-        softmax = apply_head(_softmax, architecture.layers, ("logits",), network.precision, (), weights, inputs)
+        softmax = jax.nn.softmax(logits(weights, inputs))
         mean = np.asarray(softmax)[: len(crops)].reshape(len(some), 10, -1).mean(axis=1)
         return (mean >= mean[np.arange(len(some)), [picture.label for picture in some], None]).sum(axis=1) - 1
 
     return np.concatenate(list(parallel_map(rank, range(0, len(pictures), _TEST_BATCH), label="testing")))
-
-
-def _softmax(_: object, logits: jax.Array) -> jax.Array:
-    return jax.nn.softmax(logits)
 
 
 def _survey(pictures: Pictures, square: Callable[[Picture], np.ndarray]) -> np.ndarray:

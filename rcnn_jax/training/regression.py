@@ -7,11 +7,10 @@ import numpy as np
 from rcnn_jax.boxes import encode
 from rcnn_jax.datasets import Sample
 from rcnn_jax.heads import Linear, fit_ridge
-from rcnn_jax.recipe import RegressionSettings
-from rcnn_jax.regions import Extractor
-from rcnn_jax.storage import Arrays
+from rcnn_jax.specification import RegressionSpec
+from rcnn_jax.storage import Arrays, digest
 from rcnn_jax.stream import progress
-from rcnn_jax.training.corpus import Corpus
+from rcnn_jax.training.corpus import CorpusView
 from rcnn_jax.training.scale import layer_scale
 from rcnn_kernels.overlap import iou
 
@@ -24,15 +23,15 @@ def pairs_of(boxes: np.ndarray, sample: Sample, label: int, min_iou: float) -> t
     return boxes[paired], encode(boxes[paired], sample.boxes[best[paired]])
 
 
-def train_regressors(corpus: Corpus, extractor: Extractor, settings: RegressionSettings, seed: int) -> Linear:
+def train_regressors(view: CorpusView, settings: RegressionSpec, seed: int) -> Linear:
     """Four outputs for each class. One class's features are held at a time."""
-    key = corpus.key, extractor.network.fingerprint, extractor.settings, settings, seed
-    scale = cache(partial(layer_scale, corpus, extractor, settings.layer))
+    corpus, key = view.corpus, digest(train_regressors, view.key, settings, seed)
+    scale = cache(partial(layer_scale, view, settings.layer))
 
     def fit(label: int) -> Arrays:
-        features, targets = _examples(corpus, extractor, settings, label, np.random.default_rng([seed, label]))
+        features, targets = _examples(view, settings, label, np.random.default_rng([seed, label]))
         features *= scale()
-        return fit_ridge(features, targets, settings.ridge or 0).on_unscaled(scale())._asdict()
+        return fit_ridge(features, targets, settings.ridge).on_unscaled(scale())._asdict()
 
     labels = progress(range(len(corpus.dataset.classes)), "box regression", len(corpus.dataset.classes))
     fitted = [corpus.cache.fetch("regressors", (key, label), partial(fit, label)) for label in labels]
@@ -40,9 +39,9 @@ def train_regressors(corpus: Corpus, extractor: Extractor, settings: RegressionS
 
 
 def _examples(
-    corpus: Corpus, extractor: Extractor, settings: RegressionSettings, label: int, generator: np.random.Generator
+    view: CorpusView, settings: RegressionSpec, label: int, generator: np.random.Generator
 ) -> tuple[np.ndarray, np.ndarray]:
-    images, boxes, targets = [], [], []
+    corpus, images, boxes, targets = view.corpus, [], [], []
     for index, sample in enumerate(corpus.dataset):
         if label in sample.labels:
             # The objects' own boxes are among the regions, as in the authors' release, so no class has no pair.
@@ -57,6 +56,6 @@ def _examples(
     image, box = image[drawn], box[drawn]
 
     def features(index: int) -> np.ndarray:
-        return extractor.features(corpus.reader(extractor, index), box[image == index], settings.layer)
+        return view.features(index, box[image == index], settings.layer)
 
     return np.concatenate(list(corpus.map(features, np.unique(image).tolist(), None))), target[drawn]

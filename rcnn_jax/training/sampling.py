@@ -1,31 +1,51 @@
-"""The regions that fine-tuning sees (R-CNN, section 2.3)."""
+"""The regions that fine-tuning sees, and what it is to learn of each (R-CNN, section 2.3)."""
 
 import math
+from collections import defaultdict
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import Any, NamedTuple
 
+import jax
 import numpy as np
 
-from rcnn_jax.boxes import decode, mirror
+from rcnn_jax.boxes import decode, encode, mirror
 from rcnn_jax.datasets import Sample
 from rcnn_jax.errors import InputError
 from rcnn_jax.recipe import SamplingSettings
-from rcnn_jax.regions import Extractor
-from rcnn_jax.training.batches import Examples, shuffled
-from rcnn_jax.training.corpus import Corpus
+from rcnn_jax.training.batches import Examples, join_rows, shuffled, take_rows
+from rcnn_jax.training.corpus import CorpusView
 from rcnn_kernels.overlap import coverage, iou
 
 _NEAR_IOU = 0.1
-_JITTER_DEVIATION = np.array([0.1, 0.1, 0.2, 0.2], np.float32)
+TYPICAL_DELTAS = np.array([0.1, 0.1, 0.2, 0.2], np.float32)
+"""About how far a foreground proposal lies from its object, as `boxes.encode` measures it."""
+
+
+class Targets(NamedTuple):
+    """Of each region, by the object that it overlaps most."""
+
+    labels: Any
+    """That object's class, counted from 1; or 0 if the image has none."""
+    overlaps: Any
+    deltas: Any
+    """What would move the region onto it."""
+
+
+def targets_of(boxes: np.ndarray, sample: Sample) -> Targets:
+    if not len(sample.boxes):
+        return Targets(np.zeros(len(boxes), np.int32), np.zeros(len(boxes), np.float32), np.zeros_like(boxes))
+    overlaps = iou(boxes, sample.boxes)
+    best = overlaps.argmax(axis=1)
+    return Targets(sample.labels[best] + 1, overlaps.max(axis=1).astype(np.float32), encode(boxes, sample.boxes[best]))
 
 
 def label_regions(boxes: np.ndarray, sample: Sample, foreground_iou: float) -> tuple[np.ndarray, list[np.ndarray]]:
     """Each box's label, 0 for background; and the indices of foreground, near background and all background."""
-    overlaps = np.column_stack([np.zeros(len(boxes)), iou(boxes, sample.boxes)])
-    best = overlaps.max(axis=1)
-    labels = np.where(best >= foreground_iou, np.append(0, sample.labels + 1)[overlaps.argmax(axis=1)], 0)
+    nearest, overlaps, _ = targets_of(boxes, sample)
+    labels = np.where((overlaps >= foreground_iou) & (overlaps > 0), nearest, 0).astype(np.int32)
     background = (labels == 0) & (coverage(boxes, sample.crowds) < 0.5).all(axis=1)
-    return labels.astype(np.int32), [
-        np.flatnonzero(kind) for kind in (labels > 0, background & (best >= _NEAR_IOU), background)
-    ]
+    return labels, [np.flatnonzero(kind) for kind in (labels > 0, background & (overlaps >= _NEAR_IOU), background)]
 
 
 def quotas(count: int, settings: SamplingSettings) -> list[int]:
@@ -35,18 +55,50 @@ def quotas(count: int, settings: SamplingSettings) -> list[int]:
     return [foreground, near, count - foreground - near]
 
 
-class RegionSampler:
+class Sampler:
     """Makes block `index` from the seed alone, so that a resumed run sees what an unbroken one would."""
 
-    def __init__(
-        self, corpus: Corpus, extractor: Extractor, settings: SamplingSettings, seed: int, mirrorable: np.ndarray | bool
-    ) -> None:
-        self.mirrorable = np.broadcast_to(mirrorable, len(corpus)).tolist()
-        self.corpus, self.extractor, self.settings, self.seed = corpus, extractor, settings, seed
+    def __init__(self, view: CorpusView, settings: SamplingSettings, seed: int) -> None:
+        self.view, self.corpus, self.settings, self.seed = view, view.corpus, settings, seed
+
+    def draw(
+        self, image: int, mirrored: bool, counts: list[int], generator: np.random.Generator
+    ) -> tuple[np.ndarray, Targets]:
+        """So many boxes of each kind from one image, and their targets."""
+        sample, (boxes, kinds) = self.corpus.dataset[image], self.candidates(image, generator)
+        # An image that lacks a kind, as one without objects does, gives background instead.
+        pools = [next(pool for pool in (kind, kinds[-1], np.arange(len(boxes))) if len(pool)) for kind in kinds]
+        boxes = boxes[
+            np.concatenate([np.resize(generator.permutation(p), n) for p, n in zip(pools, counts, strict=True)])
+        ]
+        targets = targets_of(boxes, sample)
+        if mirrored:
+            targets.deltas[:, 0] *= -1
+        return mirror(boxes, sample.shape[1]) if mirrored else boxes, targets
+
+    def candidates(self, image: int, generator: np.random.Generator) -> tuple[np.ndarray, list[np.ndarray]]:
+        """The objects, their jittered copies and the proposals; and which are of each kind."""
+        sample = self.corpus.dataset[image]
+        copies = sample.boxes.repeat(self.settings.jitter, axis=0)
+        jittered = decode(copies, generator.standard_normal(copies.shape, np.float32) * TYPICAL_DELTAS)
+        boxes = np.concatenate([sample.boxes, jittered, self.corpus.proposals(image)])
+        if not len(boxes):
+            boxes = np.array([[0, 0, *sample.shape[::-1]]], np.float32)
+        return boxes, label_regions(boxes, sample, self.settings.foreground_iou)[1]
+
+    def is_mirrored(self, image: int, epoch: int) -> bool:
+        return self.settings.mirror and (epoch + image) % 2 == 1
+
+
+class RegionSampler(Sampler):
+    """Its examples are regions, already warped or pooled. They serve when no image layer is to move."""
+
+    def __init__(self, view: CorpusView, settings: SamplingSettings, seed: int) -> None:
+        super().__init__(view, settings, seed)
         self.block_size = settings.per_image * math.ceil(256 / settings.per_image) if settings.per_image else 128
         if settings.per_image is None:
-            regions = (self._regions(index, np.random.default_rng(seed)) for index in range(len(corpus)))
-            self.counts = np.array([[len(kind) for kind in kinds] for _, _, kinds in regions])
+            kinds = (self.candidates(index, np.random.default_rng(seed))[1] for index in range(len(self.corpus)))
+            self.counts = np.array([list(map(len, some)) for some in kinds])
             if not self.counts.sum(axis=0)[np.array(quotas(self.block_size, settings)) > 0].all():
                 raise InputError("the training images have no background regions to learn from; use more proposals")
 
@@ -54,16 +106,17 @@ class RegionSampler:
     def examples(self) -> Examples:
         return Examples(self.block, self.block_size)
 
-    def block(self, index: int) -> tuple[np.ndarray, np.ndarray]:
-        generator = np.random.default_rng([self.seed, index, 1])
-        drawn = [self._draw(*visit, generator) for visit in self._visits(index, generator)]
-        labels = np.concatenate([labels for _, labels in drawn])
+    def block(self, index: int) -> tuple[np.ndarray, Targets]:
+        generator, drawn = np.random.default_rng([self.seed, index, 1]), []
+        for image, mirrored, counts in self._visits(index, generator):
+            boxes, targets = self.draw(image, mirrored, counts, generator)
+            drawn.append((np.asarray(self.view.reader(image, mirrored)(boxes)), targets))
+        regions, targets = join_rows(drawn)
         # Spread the foreground evenly, so that a batch smaller than a block has its share too.
-        position = np.empty(len(labels))
-        for kind in (labels > 0, labels == 0):
+        position, is_foreground = np.empty(len(regions)), targets.overlaps >= self.settings.foreground_iou
+        for kind in (is_foreground, ~is_foreground):
             position[kind] = (generator.permutation(kind.sum()) + 0.5) / max(kind.sum(), 1)
-        order = np.argsort(position)
-        return np.concatenate([inputs for inputs, _ in drawn])[order], labels[order]
+        return take_rows((regions, targets), np.argsort(position))
 
     def _visits(self, index: int, generator: np.random.Generator) -> list[tuple[int, bool, list[int]]]:
         """Which images the block draws from, whether mirrored, and how many regions of each kind."""
@@ -74,36 +127,42 @@ class RegionSampler:
                 [generator.multinomial(quota, counts / max(counts.sum(), 1)) for quota, counts in wanted], 1
             )
             chosen = np.flatnonzero(draws.any(axis=1)).tolist()
-            return [
-                (image, self.mirrorable[image] and bool(generator.integers(2)), draws[image].tolist())
-                for image in chosen
-            ]
+            return [(image, settings.mirror and bool(generator.integers(2)), draws[image].tolist()) for image in chosen]
         per_block, visits = self.block_size // settings.per_image, []
         for visit in range(index * per_block, (index + 1) * per_block):
             epoch, place = divmod(visit, images)
             image = int(shuffled(images, self.seed, epoch)[place])
-            visits.append(
-                (image, self.mirrorable[image] and (epoch + image) % 2 == 1, quotas(settings.per_image, settings))
-            )
+            visits.append((image, self.is_mirrored(image, epoch), quotas(settings.per_image, settings)))
         return visits
 
-    def _draw(
-        self, image: int, mirrored: bool, counts: list[int], generator: np.random.Generator
-    ) -> tuple[np.ndarray, np.ndarray]:
-        boxes, labels, kinds = self._regions(image, generator)
-        # An image that lacks a kind, as one without objects does, gives background instead.
-        pools = [next(pool for pool in (kind, kinds[-1], np.arange(len(boxes))) if len(pool)) for kind in kinds]
-        chosen = np.concatenate(
-            [np.resize(generator.permutation(pool), n) for pool, n in zip(pools, counts, strict=True)]
-        )
-        boxes = mirror(boxes[chosen], self.corpus.dataset[image].shape[1]) if mirrored else boxes[chosen]
-        return np.asarray(self.corpus.reader(self.extractor, image, mirrored)(boxes)), labels[chosen]
 
-    def _regions(self, image: int, generator: np.random.Generator) -> tuple[np.ndarray, np.ndarray, list[np.ndarray]]:
-        sample = self.corpus.dataset[image]
-        copies = sample.boxes.repeat(self.settings.jitter, axis=0)
-        jittered = decode(copies, generator.standard_normal(copies.shape, np.float32) * _JITTER_DEVIATION)
-        boxes = np.concatenate([sample.boxes, jittered, self.corpus.proposals(image)])
-        if not len(boxes):
-            boxes = np.array([[0, 0, *sample.shape[::-1]]], np.float32)
-        return boxes, *label_regions(boxes, sample, self.settings.foreground_iou)
+class ImageSampler(Sampler):
+    """Its examples are whole images with windows on them, so that gradients reach the image layers."""
+
+    def examples(self, images: int, regions: int) -> Examples:
+        """In blocks of so many images, all of one shape, with so many regions each."""
+        roi, dataset = self.view.prepared.model.roi, self.corpus.dataset
+        shapes = tuple(roi.canvas.shape(sample.shape) for sample in dataset)
+        groups = lru_cache(2)(lambda epoch: groups_alike(shapes, images, self.seed, epoch))
+
+        def example(image: int, epoch: int, generator: np.random.Generator) -> tuple[Any, Targets]:
+            mirrored = self.is_mirrored(image, epoch)
+            boxes, targets = self.draw(image, mirrored, quotas(regions, self.settings), generator)
+            return (self.view.maps(image, mirrored, depth=0), roi.windows(boxes, dataset[image].shape)), targets
+
+        def block(index: int) -> tuple[Any, Targets]:
+            generator, (epoch, place) = np.random.default_rng([self.seed, index, 1]), divmod(index, per_epoch)
+            drawn = (example(image, epoch, generator) for image in groups(epoch)[place])
+            return jax.tree.map(lambda *arrays: np.stack(arrays), *drawn)
+
+        per_epoch = len(groups(0))
+        return Examples(block, images)
+
+
+def groups_alike(shapes: Sequence[tuple[int, int]], size: int, seed: int, epoch: int) -> list[list[int]]:
+    """An epoch's images in groups of one shape, in a random order. A shape's last group is filled from its first."""
+    by_shape = defaultdict(list)
+    for image in shuffled(len(shapes), seed, epoch).tolist():
+        by_shape[shapes[image]].append(image)
+    groups = np.vstack([np.resize(some, (math.ceil(len(some) / size), size)) for some in by_shape.values()])
+    return groups[shuffled(len(groups), seed, epoch)].tolist()

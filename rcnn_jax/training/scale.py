@@ -3,16 +3,16 @@
 import numpy as np
 
 from rcnn_jax.heads import feature_scale
-from rcnn_jax.regions import Extractor
 from rcnn_jax.training.batches import shuffled
-from rcnn_jax.training.corpus import Corpus
+from rcnn_jax.training.corpus import CorpusView
 
 
-def layer_scale(corpus: Corpus, extractor: Extractor, layer: str) -> float:
+def layer_scale(view: CorpusView, layer: str) -> float:
     """`feature_scale`, estimated from some proposals and the objects of a few images."""
+    corpus = view.corpus
 
     def features(index: int) -> np.ndarray:
         boxes = np.concatenate([corpus.dataset[index].boxes[:4], corpus.proposals(index)])
-        return extractor.features(corpus.reader(extractor, index), boxes[:: len(boxes) // 16 + 1], layer)
+        return view.features(index, boxes[:: len(boxes) // 16 + 1], layer)
 
     return feature_scale(np.concatenate([features(index) for index in shuffled(len(corpus), 0, 0)[:16]]))

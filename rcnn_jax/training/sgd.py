@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -17,10 +17,11 @@ from rcnn_jax.devices import replicate
 from rcnn_jax.errors import InputError
 from rcnn_jax.networks import Layer, forward
 from rcnn_jax.networks.architecture import up_to
-from rcnn_jax.networks.layers import Weights
-from rcnn_jax.networks.network import layer_of
-from rcnn_jax.recipe import Precision, SgdSettings
-from rcnn_jax.storage import Arrays, Cache
+from rcnn_jax.networks.cpu_layers import for_training
+from rcnn_jax.networks.layers import Weights, layer_of, weights_of
+from rcnn_jax.recipe import Precision
+from rcnn_jax.specification import SgdSpec
+from rcnn_jax.storage import Arrays, Cache, digest
 from rcnn_jax.stream import progress
 from rcnn_jax.training.batches import Batch, Examples, batch_pieces
 
@@ -33,24 +34,40 @@ class State(NamedTuple):
     step: Any
 
 
+def softmax_loss(
+    weights: Weights, frozen: Weights, problem: "Problem", batch: Batch, key: Array
+) -> tuple[Array, Array]:
+    """The batch's part of the mean cross-entropy, and of the accuracy."""
+    inputs = batch.inputs.astype(problem.precision)
+    logits = forward(for_training(problem.layers), {**frozen, **weights}, inputs, key).astype(jnp.float32)
+    losses = optax.softmax_cross_entropy_with_integer_labels(logits, batch.labels)
+    return (batch.shares * losses).sum(), (batch.shares * (logits.argmax(axis=1) == batch.labels)).sum()
+
+
 @dataclass(frozen=True)
 class Problem:
     """What a step is compiled for."""
 
     layers: tuple[Layer, ...]
-    settings: SgdSettings
+    settings: SgdSpec
     precision: Precision = "float32"
     seed: int = 0
+    loss: Callable[[Weights, Weights, "Problem", Batch, Array], tuple[Array, Array]] = softmax_loss
+    code: str = field(init=False)
+    """Tells `jax.jit` that a layer whose method was edited is another layer."""
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "code", digest(self.layers, self.loss))
 
 
-def learning_rate(settings: SgdSettings) -> optax.Schedule:
+def learning_rate(settings: SgdSpec) -> optax.Schedule:
     if settings.schedule == "step":
         return optax.exponential_decay(settings.rate, settings.decay_every, 0.1, staircase=True)
-    steps = max(settings.steps or 0, 2)
+    steps = max(settings.steps, 2)
     return optax.warmup_cosine_decay_schedule(settings.rate / 25, settings.rate, max(steps // 10, 1), steps)
 
 
-def optimiser(settings: SgdSettings) -> optax.GradientTransformation:
+def optimiser(settings: SgdSpec) -> optax.GradientTransformation:
     """Caffe's rule: v = momentum v - rate (gradient + l2 w + l1 sign w); w += v."""
 
     def penalise_and_scale(gradients: Weights, weights: Weights) -> Weights:
@@ -58,21 +75,13 @@ def optimiser(settings: SgdSettings) -> optax.GradientTransformation:
         for name, gradient in gradients.items():
             if name.endswith(".bias"):
                 gradient = gradient * settings.bias_rate
-            else:
+            elif gradient.ndim > 1:
                 gradient = gradient + settings.l2 * weights[name] + settings.l1 * jnp.sign(weights[name])
             updates[name] = gradient * dict(settings.layer_rates).get(layer_of(name), 1)
         return updates
 
     rate = optax.scale_by_learning_rate(learning_rate(settings))
     return optax.chain(optax.stateless(penalise_and_scale), rate, optax.trace(settings.momentum))
-
-
-def softmax_loss(weights: Weights, frozen: Weights, problem: Problem, batch: Batch, key: Array) -> tuple[Array, Array]:
-    """The batch's part of the mean cross-entropy, and of the accuracy."""
-    inputs = batch.inputs.astype(problem.precision)
-    logits = forward(problem.layers, {**frozen, **weights}, inputs, key).astype(jnp.float32)
-    losses = optax.softmax_cross_entropy_with_integer_labels(logits, batch.labels)
-    return (batch.shares * losses).sum(), (batch.shares * (logits.argmax(axis=1) == batch.labels)).sum()
 
 
 def step_key(seed: int, step: int, piece: int) -> Array:
@@ -84,7 +93,7 @@ def step_key(seed: int, step: int, piece: int) -> Array:
 def accumulate(problem: Problem, state: State, frozen: Weights, batch: Batch, total: Any, piece: int) -> Any:
     """Add one piece of a batch to the `total` so far, or None: ((loss, accuracy), gradients)."""
     key = step_key(problem.seed, state.step, piece)
-    result = jax.value_and_grad(softmax_loss, has_aux=True)(state.weights, frozen, problem, batch, key)
+    result = jax.value_and_grad(problem.loss, has_aux=True)(state.weights, frozen, problem, batch, key)
     return result if total is None else jax.tree.map(jnp.add, total, result)
 
 
@@ -102,17 +111,16 @@ def trainable_names(problem: Problem, weights: Weights) -> list[str]:
     settings = problem.settings
     frozen = {layer.name for layer in up_to(problem.layers, settings.freeze)} if settings.freeze else set()
     frozen |= {up_to(problem.layers, name)[-1].name for name, factor in settings.layer_rates if factor == 0}
-    moving = {layer.name for layer in problem.layers} - frozen
-    return [name for name in weights if layer_of(name) in moving and name.endswith((".weight", ".bias"))]
+    moving = [layer for layer in problem.layers if layer.learns and layer.name not in frozen]
+    return list(weights_of(moving, weights))
 
 
 def initial_state(problem: Problem, weights: Arrays) -> tuple[State, Arrays]:
     """The state before the first step, and the weights that no step will change."""
     for name, _ in problem.settings.layer_rates:
         up_to(problem.layers, name)
-    trainable = {name: weights[name].copy() for name in trainable_names(problem, weights)}
-    used = {layer.name for layer in problem.layers}
-    frozen = {name: array for name, array in weights.items() if layer_of(name) in used and name not in trainable}
+    trainable = {name: np.array(weights[name]) for name in trainable_names(problem, weights)}
+    frozen = {name: array for name, array in weights_of(problem.layers, weights).items() if name not in trainable}
     return State(trainable, optimiser(problem.settings).init(trainable), np.int32(0)), frozen
 
 
@@ -129,7 +137,7 @@ def descend(
     Returns the weights that moved, and the history `(steps, 2)` of loss and accuracy, which `report` also
     gets at each checkpoint.
     """
-    settings, steps = problem.settings, problem.settings.steps or 0
+    settings, steps = problem.settings, problem.settings.steps
     state, frozen = initial_state(problem, weights)
     state, history = _resume(state, np.zeros((steps, 2), np.float32), cache.load("checkpoint", key))
     start = saved = int(state.step)

@@ -1,0 +1,63 @@
+"""From a network and a specification to a model."""
+
+from dataclasses import replace
+
+from rcnn_jax.errors import InputError
+from rcnn_jax.model.stages import Features, Heads, Model
+from rcnn_jax.networks import Architecture, Dense, GridPool, Layer, Network
+from rcnn_jax.networks.architecture import up_to
+from rcnn_jax.networks.layers import Neck, Standardise
+from rcnn_jax.networks.shared_trunk import SharedTrunk
+from rcnn_jax.proposals.presets import spelt_out
+from rcnn_jax.proposals.sources import SelectiveSearch
+from rcnn_jax.recipe import Crop, HeadSettings, ProposalSettings
+from rcnn_jax.regions import Pool, Roi, Warp
+from rcnn_jax.regions.canvas import FULL_SIZE, Canvas, PaddedCanvas
+from rcnn_jax.specification import RegionSpec, Specification
+
+
+def assemble(base: Architecture, spec: Specification, classes: int) -> Model:
+    """This is the one place that asks whether regions are warped or pooled."""
+    regions, scoring = spec.regions, detection_architecture(base, spec.regions, spec.head, classes)
+    image_layers: tuple[Layer, ...]
+    roi: Roi
+    if regions.method == "warp":
+        image_layers, region_layers = (), scoring.layers
+        roi = Warp(Canvas(regions.image_side), base.first_layer, regions.input_side, regions.context, regions.crop)
+    else:
+        trunk, canvas = SharedTrunk.of(base), PaddedCanvas(regions.image_side, base.mean, regions.round_pixels)
+        neck = (Neck("neck", spec.head.channels, root=not base.signed),) if spec.head.channels else ()
+        image_layers, region_layers = (trunk, *neck), scoring.head
+        roi = Pool(canvas, regions.grid, regions.margin, *trunk.cells(regions.image_side))
+    heads = Heads(*(stage.layer if stage.enabled else None for stage in (spec.svm, spec.regression)))
+    model = Model(image_layers, SelectiveSearch(spec.proposals, spec.seed), roi, region_layers, heads, spec.precision)
+    model.layers_for(heads)  # refuses a misspelt layer now, not after fine-tuning
+    return model
+
+
+def detection_architecture(base: Architecture, regions: RegionSpec, head: HeadSettings, classes: int) -> Architecture:
+    """The base's trunk, with its own head or a new one, and a logit for the background and each class."""
+    is_warped = regions.method == "warp"
+    if head.width is None:
+        if not (is_warped and regions.input_side == base.side and any(layer.name == "fc7" for layer in base.head)):
+            raise InputError(
+                "shared features, another input side and a network without fc7 each need a new head: set --head.width"
+            )
+        return base.with_classes(classes + 1)
+    layers = (
+        *([GridPool("bins", regions.grid)] if is_warped else []),
+        Standardise("pool5", root=not base.signed and (is_warped or not head.channels)),
+        Dense("fc6", head.width, dropout=head.dropout),
+        Dense("fc7", head.width, dropout=head.dropout),
+        Dense("logits", classes + 1, relu=False),
+    )
+    return replace(base, head=layers, side=regions.input_side)
+
+
+def warping_model(network: Network, context: int = 16, crop: Crop = "stretch", layer: str | None = None) -> Model:
+    """R-CNN around a network as it is, up to one of its layers: by default, the last before the logits."""
+    architecture = network.architecture
+    layers = up_to(architecture.layers, layer) if layer else architecture.trunk + architecture.feature_head
+    roi = Warp(FULL_SIZE, architecture.first_layer, architecture.side, context, crop)
+    proposer = SelectiveSearch(spelt_out(ProposalSettings("fast")), seed=0)
+    return Model((), proposer, roi, layers, Features(layers[-1].name), network.precision)

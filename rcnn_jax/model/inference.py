@@ -1,0 +1,106 @@
+"""A prepared model at work. The host drives its stages, in batches of a few fixed shapes."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property, partial
+from typing import Any
+
+import jax
+import numpy as np
+from jax import Array
+
+from rcnn_jax.devices import compiled, on_cpu, round_up, shard_rows
+from rcnn_jax.model.stages import Features, Heads, Model, image_maps, region_outputs
+from rcnn_jax.networks.architecture import up_to
+from rcnn_jax.networks.cpu_layers import InPieces
+from rcnn_jax.networks.layers import Shape, Weights, weights_of
+from rcnn_jax.storage import digest
+
+Reader = Callable[[np.ndarray], Any]
+"""For one image: from boxes, in its pixels, to the input of the region layers."""
+
+
+@dataclass(frozen=True, eq=False)
+class Prepared:
+    model: Model
+    """As it was defined."""
+    fast: Model
+    """As it runs."""
+    weights: Weights
+    """On the devices, in the form that `fast` takes."""
+    checksums: Mapping[str, str]
+    """Of the weights that it was prepared from."""
+    _programs: dict[Any, tuple[partial, Weights]] = field(default_factory=dict, repr=False)
+
+    def maps(self, image: np.ndarray) -> np.ndarray:
+        """Do the work that all of an image's regions share."""
+        return self.advance(self.model.roi.canvas.on_host(image), 0, len(self.model.image_layers))
+
+    def advance(self, x: np.ndarray, start: int, stop: int) -> np.ndarray:
+        """Run `image_layers[start:stop]`."""
+        if start == stop:
+            return x
+        if (start, stop) not in self._programs:
+            layers = self.fast.image_layers[start:stop]
+            run = compiled(partial(image_maps, layers, self.model.precision))
+            self._programs[start, stop] = run, weights_of(layers, self.weights)
+        run, weights = self._programs[start, stop]
+        return np.asarray(run(weights, x))
+
+    def reader(self, maps: np.ndarray, shape: Shape) -> Reader:
+        """For an image of `shape`, whose maps are known."""
+        read = self.fast.roi.reader(maps)
+        return lambda boxes: read(self.fast.roi.windows(boxes, shape))
+
+    def features(self, read: Reader, boxes: np.ndarray, layer: str) -> np.ndarray:
+        """float32 `(N, D)`: one region layer's output for each box."""
+        return self.outputs(read, boxes, Features(layer))
+
+    def outputs(self, read: Reader, boxes: np.ndarray, heads: Heads | Features) -> Any:
+        """The heads' output for all boxes. A batch is read on the host while the devices compute the one before."""
+        run, weights = self.program(heads)
+        results, counts = [], []
+        for batch in self._batches(len(boxes)):
+            results.append(run(weights, shard_rows(read(np.resize(boxes[batch.start : batch.stop], (len(batch), 4))))))
+            counts.append(len(boxes) - batch.start)
+            if len(results) > 2:
+                results[-3] = jax.device_get(results[-3])
+
+        def join(*parts: Array) -> np.ndarray:
+            return np.concatenate([np.asarray(part)[:count] for part, count in zip(parts, counts, strict=True)])
+
+        return jax.tree.map(join, *results)
+
+    def program(self, heads: Heads | Features) -> tuple[partial, Weights]:
+        """The compiled function from weights and regions to the heads' output, and the weights that it takes."""
+        if heads not in self._programs:
+            layers = self.fast.layers_for(heads)
+            unused = weights_of(self.fast.image_layers + self.fast.region_layers[len(layers) :], self.weights)
+            if on_cpu() and jax.local_device_count() == 1 and not self.model.image_layers:
+                first = min(len(up_to(layers, name)) for name in heads.inputs)
+                pieces = InPieces.of(layers[:first], self.model.region_layers[:first], self.model.region_shape)
+                layers = (pieces, *layers[first:])
+            run = compiled(partial(region_outputs, layers, heads, self.model.precision))
+            self._programs[heads] = run, {name: array for name, array in self.weights.items() if name not in unused}
+        return self._programs[heads]
+
+    @cached_property
+    def batch_sizes(self) -> tuple[int, int]:
+        """Regions go through in batches of the first size, and those left over in batches of the second."""
+        if self.model.image_layers:
+            return 256, 64
+        return (128, 8) if on_cpu() else (512 * jax.local_device_count(), 64)
+
+    @cached_property
+    def maps_keys(self) -> list[str]:
+        """For each number of image layers, a digest of all that their output depends on but the image."""
+        prefixes = (self.fast.image_layers[:count] for count in range(len(self.fast.image_layers) + 1))
+        canvas = self.model.roi.canvas, image_maps, Prepared.advance, self.model.precision
+        return [digest(canvas, layers, weights_of(layers, self.checksums)) for layers in prefixes]
+
+    def _batches(self, count: int) -> list[range]:
+        """The last may run past the end."""
+        large, small = (round_up(size, jax.local_device_count()) for size in self.batch_sizes)
+        split = (count + small - 1) // large * large
+        rest = [range(start, start + small) for start in range(split, max(count, 1), small)]
+        return [range(start, start + large) for start in range(0, split, large)] + rest

@@ -1,0 +1,83 @@
+"""The one pass that rewrites a model for inference on this machine's devices. Its results stay the same."""
+
+from dataclasses import replace
+from functools import partial
+from threading import Lock
+from typing import Any
+from weakref import WeakKeyDictionary
+
+import jax.numpy as jnp
+import numpy as np
+
+from rcnn_jax.devices import on_cpu, replicate
+from rcnn_jax.model.inference import Prepared
+from rcnn_jax.model.stages import Model
+from rcnn_jax.networks import Conv, Layer, winograd
+from rcnn_jax.networks.cpu_layers import WinogradConv, as_kind, rewritten, without_slow_cases
+from rcnn_jax.networks.layers import Weights, is_built_in, layer_of, leaves, weights_of
+from rcnn_jax.networks.origin import checksums
+from rcnn_jax.regions.pooling import IntegralPool, Pool
+from rcnn_jax.regions.roi import Roi
+from rcnn_jax.regions.warping import TableWarp, Warp
+from rcnn_jax.storage import digest
+
+# On smaller inputs, Winograd's tiles are mostly padding.
+_WINOGRAD_SIDE = 96
+
+_latest: WeakKeyDictionary[object, tuple[Any, Prepared]] = WeakKeyDictionary()
+_preparing = Lock()
+
+
+def prepare(model: Model, weights: Weights) -> Prepared:
+    """Choose each layer's fastest algorithm, and put its weights on the devices in the form that it needs."""
+    arrays = {name: np.asarray(array, np.float32) for name, array in weights.items()}
+    fast = replace(model, roi=_fastest_roi(model.roi))
+    if on_cpu():
+        side = model.roi.side if isinstance(model.roi, Warp) else model.roi.canvas.side
+        rewrite = partial(_fastest_on_cpu, arrays, model.precision == "float32" and side >= _WINOGRAD_SIDE)
+        fast = replace(
+            fast,
+            image_layers=rewritten(model.image_layers, rewrite),
+            region_layers=rewritten(model.region_layers, rewrite),
+        )
+    layers = fast.image_layers + fast.region_layers
+    operands: dict[str, Any] = {
+        name: array for name, array in arrays.items() if layer_of(name) in ("svms", "regressors")
+    }
+    for name, array in weights_of(layers, arrays).items():
+        # Vectors cost nothing to keep exact, and each layer rounds them as its readable form does.
+        operands[name] = array.astype(jnp.dtype(model.precision), copy=False) if name.endswith(".weight") else array
+    for conv in leaves(layers):
+        if isinstance(conv, WinogradConv):
+            filters = arrays[f"{conv.name}.weight"]
+            operands[f"{conv.name}.weight"] = winograd.transform_filters(filters, conv.stride, conv.groups)
+    return Prepared(model, fast, replicate(operands), checksums(arrays))
+
+
+def fingerprint(model: Model, weights: Weights) -> str:
+    """A digest of all that regions' features depend on but the image and the boxes. It is the same on any device."""
+    return digest(prepare, model.image_layers, model.roi, model.region_layers, model.precision, checksums(weights))
+
+
+def prepared_for(owner: object, model: Model, weights: Weights) -> Prepared:
+    """`prepare`, remembered for as long as `owner` lives, and done again once weights or code have been edited."""
+    # Only a user's layers can change within a process, and a digest of ours too would take a tenth of a second.
+    foreign = [layer for layer in model.image_layers + model.region_layers if not is_built_in(layer)]
+    state = model, checksums(weights), digest(foreign)
+    with _preparing:
+        if owner not in _latest or _latest[owner][0] != state:
+            _latest[owner] = state, prepare(model, weights)
+        return _latest[owner][1]
+
+
+def _fastest_roi(roi: Roi) -> Roi:
+    if type(roi) is Warp:
+        return TableWarp(**vars(roi))
+    return IntegralPool(**vars(roi)) if type(roi) is Pool and on_cpu() else roi
+
+
+def _fastest_on_cpu(weights: Weights, allows_winograd: bool, layer: Layer) -> Layer:
+    if allows_winograd and type(layer) is Conv and 1 in (layer.stride, layer.dilation):
+        is_suited = winograd.applies(weights[f"{layer.name}.weight"].shape, layer.stride)
+        return as_kind(WinogradConv, layer) if is_suited else without_slow_cases(layer)
+    return without_slow_cases(layer)

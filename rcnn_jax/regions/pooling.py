@@ -1,0 +1,78 @@
+"""SPPnet's way (He et al., 2014): run the trunk once on the image, and pool each box from its maps."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from rcnn_jax.boxes import Boxes, grow, rescale
+from rcnn_jax.networks.architecture import Normalise
+from rcnn_jax.networks.layers import EXACT, Shape
+from rcnn_jax.regions.canvas import FULL_SIZE
+from rcnn_jax.regions.roi import Roi, paired
+from rcnn_jax.regions.warping import Warp
+from rcnn_kernels.pooling import LEAST_AREA, as_float32, integral_image, pool_boxes
+
+_PICTURE_SIDE, _GREY = 224, (120, 120, 120)
+
+
+@dataclass(frozen=True)
+class Pool(Roi):
+    """Gives `(N, grid x grid x channels)`: the mean of the maps over each bin, as if they were 0 outside the image."""
+
+    grid: int
+    margin: float
+    stride: float
+    offset: float
+    """Cell i of the maps spans the canvas's pixels from `offset + i * stride`, for one stride."""
+
+    def windows(self, boxes: Boxes, shape: Shape) -> Boxes:
+        fitted = self.canvas.fitted(shape)
+        rows, columns = (max(math.ceil((length - self.offset) / self.stride), 1) for length in fitted)
+        cells = (rescale(grow(boxes, self.margin), shape, fitted) - self.offset) / self.stride
+        return paired(cells, (0, 0, columns, rows))
+
+    def __call__(self, maps: Array, windows: Array) -> Array:
+        rows = bin_overlaps(windows[..., 1::2], self.grid, maps.shape[0])
+        columns = bin_overlaps(windows[..., 0::2], self.grid, maps.shape[1])
+        area = jnp.prod(windows[:, 0, 2:] - windows[:, 0, :2], axis=1, keepdims=True) / self.grid**2
+        # One product pools every bin, and so its gradient is one product too.
+        shares = rows[:, :, None, :, None] * columns[:, None, :, None, :]
+        sums = jnp.einsum("nijyx,yxc->nijc", shares, maps.astype(shares.dtype), precision=EXACT)
+        return sums.reshape(len(windows), self.grid**2 * maps.shape[2]) / jnp.maximum(area, LEAST_AREA)
+
+    def pictures(self, image: np.ndarray, boxes: np.ndarray) -> np.ndarray:
+        warp = Warp(FULL_SIZE, Normalise("input", _GREY, (1, 1, 1)), _PICTURE_SIDE, 0, "stretch")
+        return warp.pictures(image, grow(boxes, self.margin))
+
+
+def bin_overlaps(spans: Array, grid: int, cells: int) -> Array:
+    """`(N, grid, cells)`: along one axis, how much of each cell lies in each of a window's bins."""
+    (start, end), (first, last) = spans.transpose(1, 2, 0)[..., None]
+    edges = jnp.clip(start + (end - start) * jnp.arange(grid + 1) / grid, first, last)
+    return jnp.diff(jnp.clip(edges[..., None] - jnp.arange(cells), 0, 1), axis=1)
+
+
+@dataclass(frozen=True)
+class IntegralPool(Pool):
+    """`Pool` for inference on a CPU. A kernel reads an integral image, so that a box's size costs nothing."""
+
+    def reader(self, maps: np.ndarray) -> Callable[[np.ndarray], Any]:
+        integral = integral_image(as_float32(np.asarray(maps)))
+
+        def read(windows: np.ndarray) -> np.ndarray:
+            pooled = _aligned_empty((len(windows), self.grid, self.grid, maps.shape[-1]))
+            pool_boxes(integral, windows, self.grid, pooled)
+            return pooled.reshape(len(windows), math.prod(pooled.shape[1:]))
+
+        return read
+
+
+def _aligned_empty(shape: tuple[int, ...]) -> np.ndarray:
+    """XLA on a CPU takes an array without copying it, if it starts on a 64-byte boundary."""
+    buffer = np.empty(math.prod(shape) + 16, np.float32)
+    return buffer[-buffer.ctypes.data % 64 // 4 :][: math.prod(shape)].reshape(shape)

@@ -1,0 +1,82 @@
+"""What every group of settings has in common: it is checked against its annotations, and copied with changes."""
+
+import os
+import sys
+from collections import defaultdict
+from collections.abc import Mapping
+from dataclasses import dataclass, fields, replace
+from typing import Annotated, Any, ClassVar, Self
+
+import msgspec
+from msgspec import Meta, inspect
+
+from rcnn_jax.errors import InputError
+
+_LARGEST = sys.float_info.max
+
+Count = Annotated[int, Meta(ge=0)]
+PositiveCount = Annotated[int, Meta(ge=1)]
+Share = Annotated[float, Meta(ge=0, le=1)]
+Factor = Annotated[float, Meta(ge=0, le=_LARGEST)]
+PositiveFactor = Annotated[float, Meta(ge=1e-12, le=_LARGEST)]
+Finite = Annotated[float, Meta(ge=-_LARGEST, le=_LARGEST)]
+
+
+@dataclass(frozen=True)
+class Settings:
+    section: ClassVar[str] = ""
+    """What messages put before a setting's name."""
+
+    def __post_init__(self) -> None:
+        for field in fields(self):
+            object.__setattr__(
+                self, field.name, checked(self.section + field.name, getattr(self, field.name), field.type)
+            )
+
+    def updated(self, changes: Mapping[str, Any]) -> Self:
+        """A copy with changes, named as on the command line (`{"svm.c": 0.01}`) or nested as in JSON."""
+        own: dict[str, Any] = {}
+        nested: dict[str, dict[str, Any]] = defaultdict(dict)
+        names = [field.name for field in fields(self)]
+        for path, value in changes.items():
+            name, _, rest = str(path).partition(".")
+            is_group = name in names and isinstance(getattr(self, name), Settings)
+            if name not in names or (rest and not is_group):
+                raise InputError(f"no setting named {self.section}{path}; there are {', '.join(names)}")
+            if is_group and (rest or isinstance(value, Mapping)):
+                nested[name] |= {rest: value} if rest else value
+            else:
+                own[name] = value
+        # A group takes all its changes at once, as some are valid only together.
+        whole = replace(self, **own)
+        return replace(whole, **{name: getattr(whole, name).updated(some) for name, some in nested.items()})
+
+
+def checked(name: str, value: Any, annotation: Any) -> Any:
+    """The value as its annotation has it: lists become tuples, and NumPy's numbers Python's."""
+    if isinstance(annotation, type) and isinstance(value, Settings) and isinstance(value, annotation):
+        return value
+    try:
+        return msgspec.convert(msgspec.to_builtins(value, enc_hook=_plain), annotation)
+    except (msgspec.ValidationError, TypeError):
+        raise InputError(f"{name} must be {_described(inspect.type_info(annotation))}; got {value!r}") from None
+
+
+def _plain(value: Any) -> Any:
+    return value.tolist() if hasattr(value, "tolist") else os.fspath(value)
+
+
+def _described(kind: inspect.Type) -> str:
+    match kind:
+        case inspect.Metadata():
+            return (kind.extra_json_schema or {})["description"]
+        case inspect.UnionType():
+            return ", or ".join(map(_described, kind.types))
+        case inspect.LiteralType():
+            return f"one of {', '.join(map(str, kind.values))}"
+        case inspect.IntType() | inspect.FloatType():
+            ends = (("from", kind.ge), ("to", kind.le))
+            bounds = (f"{word} {end:.10g}" for word, end in ends if end is not None and abs(end) < _LARGEST)
+            return " ".join(["a whole number" if isinstance(kind, inspect.IntType) else "a finite number", *bounds])
+    words = {inspect.NoneType: "None", inspect.BoolType: "true or false", inspect.StrType: "text"}
+    return words.get(type(kind), "a group of settings")

@@ -1,0 +1,115 @@
+"""From a request to a specification: the one place where the settings that a recipe leaves open get their values."""
+
+from dataclasses import asdict, replace
+from operator import attrgetter
+
+import numpy as np
+
+from rcnn_jax.boxes import areas, sizes
+from rcnn_jax.datasets import Dataset
+from rcnn_jax.devices import round_up
+from rcnn_jax.errors import InputError
+from rcnn_jax.networks import Architecture, Network
+from rcnn_jax.networks.layers import weights_of
+from rcnn_jax.networks.transformer import attends
+from rcnn_jax.proposals.presets import spelt_out
+from rcnn_jax.recipe import OWN_WEIGHTS, WORKING_SIDE, ProposalSettings, Recipe
+from rcnn_jax.specification import ProposalSpec, Specification, specified
+
+_VOC_BOXES = 7500
+_TRUNK_RATE = 0.001
+
+
+def resolve(request: Recipe, dataset: Dataset, base: Network) -> Specification:
+    """Values are coarse, so that a small change to the data seldom changes them and voids the cache.
+
+    An open threshold becomes the classifier's own boundary, until training has chosen a better one.
+    """
+    architecture = base.architecture
+    crowding = np.percentile([np.bincount(sample.labels).max() for sample in dataset if len(sample.labels)], 95)
+    scarcity = 2.0 ** np.round(np.log2(_VOC_BOXES / dataset.box_counts().sum()))
+    is_shared, names = request.regions.method == "shared", {layer.name for layer in architecture.trunk}
+    names_trunk = names & {request.finetune.freeze, *(name for name, _ in request.finetune.layer_rates)}
+    suited = {
+        "trunk": "frozen" if is_shared and not names_trunk else "tuned",
+        "regions.image_side": image_side(dataset, architecture) if is_shared else 1024,
+        "regions.input_side": architecture.side,
+        "finetune.steps": int(np.clip(round(8000 / scarcity**0.75, -2), 300, 40_000)),
+        "svm.c": 0.001 * float(scarcity),
+        "regression.ridge": 300.0,
+        "detection.per_class": round_up(int(12 * crowding), 200),
+        "detection.threshold": 0.0 if request.svm.enabled else 0.5,
+    }
+    recipe = request.updated({name: value for name, value in suited.items() if attrgetter(name)(request) is None})
+    recipe = recipe.updated({"finetune.layer_rates": _layer_rates(recipe, base)})
+    _check(recipe)
+    search = suited_search(request.proposals, dataset)
+    return specified(Specification, recipe, network=architecture.name, weights=_origin(base), proposals=asdict(search))
+
+
+def suited_search(request: ProposalSettings, dataset: Dataset) -> ProposalSpec:
+    """The search, with its sizes suited to the training boxes where they are open."""
+    boxes, longer = _boxes_and_sides(dataset)
+    narrow = sizes(boxes).min(axis=1) / longer
+    # Selective Search finds objects of about 20 pixels and up.
+    side = request.side or min(round_up(int(20 / np.percentile(narrow, 25)) + 1, WORKING_SIDE), 2000)
+    searched, usual = narrow * np.minimum(longer, side), spelt_out(request)
+    min_side = np.clip(np.percentile(searched, 10) * 0.8 // 4 * 4, 4, max(usual.min_side, 4))
+    # Where the image has no more pixels to give, the least segment shrinks with the objects' area.
+    k_scale = 2 ** np.clip(np.round(2 * np.log2(np.percentile(searched, 25) / 20)), -2, 0)
+    return replace(usual, side=side, min_side=request.min_side or min_side, k_scale=request.k_scale or k_scale)
+
+
+def image_side(dataset: Dataset, architecture: Architecture) -> int:
+    """The longer side at which a shared trunk is to see the images."""
+    boxes, longer = _boxes_and_sides(dataset)
+    typical = np.median(np.sqrt(areas(boxes)) / longer)
+    if attends(architecture.trunk):
+        # Attention costs the side's fourth power, so the side grows more slowly than the objects shrink.
+        return int(np.clip(round(4 * (0.22 / typical) ** 0.4), 3, 9)) * 112
+    # ImageNet's convolutional networks know objects of about 160 pixels best.
+    return int(np.clip(round(160 / typical / 320), 1, 4)) * 320
+
+
+def held_out(dataset: Dataset, seed: int) -> list[int]:
+    """Images to choose thresholds on: a tenth, at most 150, that leave each class three quarters of its boxes."""
+    spare = dataset.box_counts() // 4
+    chosen: list[int] = []
+    for index in np.random.default_rng(seed).permutation(len(dataset)).tolist():
+        counts = np.bincount(dataset[index].labels, minlength=len(spare))
+        if len(chosen) < min(len(dataset) // 10, 150) and (counts <= spare).all():
+            spare -= counts
+            chosen.append(index)
+    return sorted(chosen)
+
+
+def _layer_rates(recipe: Recipe, base: Network) -> list[tuple[str, float]]:
+    """Those asked for, and those that freeze a trunk or keep a new head's rate from wrecking its trained layers."""
+    trunk, asked = base.architecture.trunk, dict(recipe.finetune.layer_rates)
+    if recipe.trunk == "frozen":
+        # A frozen shared trunk takes no part in fine-tuning at all.
+        return list((asked | {layer.name: 0 for layer in trunk if recipe.regions.method == "warp"}).items())
+    random = base.origin.still("random", base.weights)
+    trained = (layer for layer in trunk if weights_of([layer], base.weights).keys() - random)
+    return list(({layer.name: _TRUNK_RATE for layer in trained if recipe.head.width} | asked).items())
+
+
+def _origin(base: Network) -> str | None:
+    """How the base weights can be had again: published ones by name, and random ones by the seed."""
+    for kind, word in (("published", "imagenet"), ("random", None)):
+        if base.origin.still(kind, base.weights) == base.weights.keys():
+            return word
+    return OWN_WEIGHTS
+
+
+def _check(recipe: Recipe) -> None:
+    if recipe.finetune.steps == 0 and not recipe.svm.enabled:
+        raise InputError("with neither fine-tuning nor SVMs, nothing would learn the classes")
+    if recipe.trunk == "tuned" and recipe.regions.method == "shared" and recipe.sampling.per_image is None:
+        raise InputError("a shared trunk is tuned on a few whole images at a time: set sampling.per_image")
+
+
+def _boxes_and_sides(dataset: Dataset) -> tuple[np.ndarray, np.ndarray]:
+    """Every box, and the longer side of its image."""
+    longer = np.concatenate([np.full(len(sample.boxes), max(sample.shape)) for sample in dataset])
+    return np.concatenate([sample.boxes for sample in dataset]), longer
