@@ -11,6 +11,7 @@ from rcnn_jax.networks import ARCHITECTURES
 CLASSES = ["bird", "car", "cat", "dog"]
 RECIPE = rcnn.QUICK.updated(
     {
+        "network": "resnet18",
         "proposals.top": 200,
         "regions": {"method": "warp", "input_side": 64, "context": 4, "grid": 2},
         "sampling.per_image": 8,

@@ -47,7 +47,7 @@ def image_rows(dataset, folder):
     yield row("the same, on noise", best, noise[:375, :500], noise, 16)
     yield row("`region_features`: 24 and 240 boxes", lambda n: features(photograph, boxes[:n]), 24, 240, 10)
     yield row("`draw`: 10 and 100 boxes", lambda n: rcnn.draw(photograph, found[:n]), 10, 100, 10)
-    few, many = (random_detector(network, detector.recipe, classes) for classes in (20, 80))
+    few, many = (random_detector(rcnn.load_network("dinov2-small"), rcnn.QUICK, classes) for classes in (20, 80))
     yield row("`Detector`: 20 and 80 classes", lambda one: one(photograph), few, many, 4)
     yield row("`Detector.save`: the same", lambda one: one.save(folder / "model"), few, many, 4)
 

@@ -26,7 +26,7 @@ from rcnn_jax.bench.suite import matrix_rate
 from rcnn_jax.boxes import grow
 from rcnn_jax.datasets.inputs import list_inputs
 from rcnn_jax.datasets.shapes import scene
-from rcnn_jax.detector.job import DetectionJob, detect_files
+from rcnn_jax.detector.runs import run_detector
 from rcnn_jax.devices import on_cpu
 from rcnn_jax.recipe import PAPER, SHAPES, PretrainRecipe, SgdSettings
 from rcnn_jax.studies.shapes_demo import Size, run_shapes
@@ -44,7 +44,8 @@ def torch_scorer(detector):
     layers = network.architecture.layers
     trunk, head = (torch_peer.as_module(part, network.weights).to(DEVICE) for part in (layers[:-3], layers[-3:-1]))
     svms, regressors = (
-        [torch.tensor(part, device=DEVICE) for part in linear] for linear in (detector.svms, detector.regressors)
+        [torch.tensor(detector.weights[f"{head}.{part}"], device=DEVICE) for part in ("weight", "bias")]
+        for head in ("svms", "regressors")
     )
 
     @torch.compile(dynamic=False)
@@ -95,15 +96,11 @@ def network_rows(name, folder, regions, batch, repeats):
     )
     yield row(name, "image and boxes to scores, over PyTorch", f"{seconds['PyTorch'] / seconds['ours']:.2f}x", "1.2x")
 
-    operations = forward_operations(
-        network, network.architecture.layers[:-1], (regions, *network.architecture.input_shape[1:])
-    )
+    operations = forward_operations(network.architecture.layers[:-1], (regions, *network.architecture.input_shape[1:]))
     share = operations.direct / seconds["ours"] / matrix_rate("bfloat16")
     yield row(name, "share of the matrix rate", f"{share:.0%}", "50%" if name == "vgg16" else None)
 
-    exact = (
-        replace(detector, network=replace(detector.network, precision="float32")).score(item[0], item[1][:16]).scores
-    )
+    exact = replace(detector, recipe=replace(detector.recipe, precision="float32")).score(item[0], item[1][:16]).scores
     yield row(
         name,
         "distance from float32",
@@ -114,11 +111,7 @@ def network_rows(name, folder, regions, batch, repeats):
     files = list_inputs([folder]).files
     # A new cache each time, so that nothing is reused.
     streamed, _ = race(
-        {
-            "files": lambda _: (
-                detect_files(DetectionJob(detector), files, rcnn.Cache(tempfile.mkdtemp(dir=folder))) and None
-            )
-        },
+        {"files": lambda _: run_detector(detector, files, rcnn.Cache(tempfile.mkdtemp(dir=folder))) and None},
         [None],
     )
     yield row(

@@ -6,8 +6,7 @@ from dataclasses import replace
 from harness import duration, publish, race
 
 import rcnn_jax as rcnn
-from rcnn_jax.studies.ablation import mean_aps
-from rcnn_jax.training.corpus import Corpus
+from rcnn_jax.studies.ablation import mean_ap
 
 # What `quick` does: the alternative, and its settings.
 CHANGES = {
@@ -26,16 +25,11 @@ CHANGES = {
 }
 
 
-def mean_ap(detector, dataset):
-    corpus = Corpus.open(dataset, detector.recipe, rcnn.Cache())
-    return 100 * mean_aps(detector, corpus, [detector.recipe.detection])[0]
-
-
 def compare(train, test):
     detectors, maps = {}, {}
     for name, (_, changes) in CHANGES.items():
         detectors[name] = rcnn.train(train, rcnn.QUICK.updated({"detection.threshold": 0.0} | changes))
-        maps[name] = mean_ap(detectors[name], test)
+        maps[name] = 100 * mean_ap(detectors[name], test, rcnn.Cache())
         print(f"{name}: {maps[name]:.1f}", flush=True)
     images = [rcnn.load_image(sample.path) for sample in test.samples[:20]]
     race(detectors, images, warm_up=False)  # each shape compiles once

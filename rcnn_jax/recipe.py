@@ -21,6 +21,7 @@ Precision = Literal["float32", "bfloat16"]
 Protocol = Literal["voc07", "voc12", "coco"]
 Study = Literal["layers", "classifier", "regression", "crops", "base", "negatives", "nms"]
 Crop = Literal["stretch", "square", "square-blank"]
+Optimiser = Literal["momentum", "adamw"]
 PresetName = Literal["single", "fast", "quality", "best"]
 NetworkName = Literal[
     "dinov2-small",
@@ -42,6 +43,7 @@ Strategies = Annotated[
     tuple[Annotated[str, Meta(pattern=r"^(RGB|I|Lab|rgI|HSV|rgb|C|H) [1-9][0-9]{0,8} [CTSF]+$")], ...],
     Meta(min_length=1, description="a list of strategies such as 'HSV 100 CTSF'"),
 ]
+Dropout = Annotated[float, Meta(ge=0, le=0.99)]
 Overlaps = Annotated[tuple[Share, Share], Meta(description="two numbers from 0 to 1")]
 LayerRates = Annotated[tuple[tuple[str, Factor], ...], Meta(description="pairs of a layer's name and a factor from 0")]
 
@@ -82,7 +84,7 @@ class RegionSettings(Settings):
     """warp: the network's input size, with a new head. None: the size that it was trained at."""
     margin: Annotated[float, Meta(ge=1, le=16)] = 1.3
     """shared: grow each box by this factor before pooling."""
-    grid: Annotated[int, Meta(ge=1, le=16)] = 3
+    grid: Annotated[int, Meta(ge=1, le=16)] = 4
     """A new head's pool5 is grid x grid average bins."""
     round_pixels: bool = False
     """shared: round the resized image to whole levels, which `Detector.apply` cannot."""
@@ -95,8 +97,10 @@ class HeadSettings(Settings):
     section = "head."
     width: PositiveCount | None = 512
     """The width of two new layers. None: keep the network's pretrained ones."""
-    dropout: Annotated[float, Meta(ge=0, le=0.99)] = 0.0
+    dropout: Dropout = 0.0
     """After each new layer."""
+    channel_dropout: Dropout = 0.2
+    """The share of a new pool5's channels that training zeroes, in all of a region's bins at once."""
     channels: PositiveCount | None = 256
     """shared: project the maps to so many principal components before pooling. None: pool them all."""
 
@@ -134,7 +138,7 @@ class LossSettings(Settings):
     section = "loss."
     soft_labels: Overlaps | None = (0.3, 0.9)
     """A region's label goes evenly from background to its object's between these IoUs. None: at foreground_iou."""
-    box_weight: Factor = 1.0
+    box_weight: Factor = 0.5
     """The weight of a box regression from fc7, which teaches fc7 where objects are."""
 
 
@@ -148,14 +152,18 @@ class SgdSettings(Settings):
     micro_batch: PositiveCount = 256
     """Larger batches are computed in pieces of this size, and their gradients summed."""
     rate: Factor = 0.03
+    optimiser: Optimiser | None = "momentum"
+    """adamw scales each weight's step by its gradients' size. None: adamw, but momentum for rates over 0.003."""
     schedule: Literal["cycle", "step"] = "cycle"
     """cycle: rise to the rate, then fall to 0. step: divide it by 10 every decay_every steps."""
     decay_every: PositiveCount = 20_000
-    momentum: Share = 0.9
+    momentum: Annotated[float, Meta(ge=0, le=0.9999)] = 0.9
     l2: Factor = 1.5e-3
     """Adds l2 / 2 x the squared weights to the loss. Biases and gains are not penalised."""
     l1: Factor = 0.0
     """Adds l1 x the absolute weights to the loss."""
+    decay: Factor = 0.1
+    """adamw: each step shrinks the weights by the rate times this."""
     bias_rate: Factor = 1.0
     """The factor on biases' rate."""
     layer_rates: LayerRates = ()
@@ -176,7 +184,7 @@ class SvmSettings(Settings):
     c: PositiveFactor | None = None
     """The weight of the hinge losses. None: to suit the amount of data."""
     positive_weight: PositiveFactor = 2.0
-    negative_iou: Share = 0.3
+    negative_iou: Share = 0.4
     """Negatives overlap every box of the class by less than this, or not at all."""
     max_negatives: Annotated[int, Meta(ge=16)] = 32_768
     """Mining keeps at most this many regions, the hardest, which bounds its memory."""
@@ -188,13 +196,15 @@ class RegressionSettings(Settings):
 
     section = "regression."
     enabled: bool = True
-    layer: str = "pool5"
-    ridge: PositiveFactor | None = None
-    """Lambda. None: 300."""
-    min_iou: Share = 0.6
+    layer: str = "fc7"
+    ridge: PositiveFactor = 2000.0
+    """Lambda."""
+    shared: bool = True
+    """Whether to fit one regression to all classes first, and each class's to what that leaves."""
+    min_iou: Share = 0.55
     """Learn from proposals that overlap an object by more than this."""
     max_pairs: PositiveCount | None = 4096
-    """Learn from at most this many proposals of a class, drawn at random."""
+    """Learn from at most this many proposals of a class, drawn at random; for all classes, of up to four."""
 
 
 @dataclass(frozen=True)
@@ -204,9 +214,11 @@ class DetectionSettings(Settings):
     section = "detection."
     per_class: PositiveCount | None = None
     """Each class's best regions that go on to regression and NMS. None: to suit the training boxes."""
-    nms_iou: Share = 0.3
+    nms_iou: Share = 0.35
     voting_iou: Share | None = 0.5
     """Move each kept box to the weighted mean of those that overlap it this much. None: leave it."""
+    vote_temperature: PositiveFactor = 0.3
+    """A box's vote falls by a factor of e for each such step in score."""
     threshold: Finite | None = None
     """The least score shown by default. None: chosen by F0.5 on held-out training images."""
 
@@ -238,7 +250,7 @@ class Recipe(_NamesNetwork):
     head: HeadSettings = HeadSettings()
     sampling: SamplingSettings = SamplingSettings()
     loss: LossSettings = LossSettings()
-    finetune: SgdSettings = SgdSettings()
+    finetune: SgdSettings = SgdSettings(rate=0.001, optimiser=None, l2=0)
     svm: SvmSettings = SvmSettings()
     regression: RegressionSettings = RegressionSettings()
     detection: DetectionSettings = DetectionSettings()
@@ -273,7 +285,7 @@ PAPER = Recipe(
     storage="float32",
     proposals=ProposalSettings(preset="fast", side=WORKING_SIDE, min_side=20, k_scale=1),
     regions=RegionSettings(method="warp", image_side=1024, grid=3),
-    head=HeadSettings(width=None, channels=None),
+    head=HeadSettings(width=None, channel_dropout=0, channels=None),
     sampling=SamplingSettings(foreground_share=0.25, near_share=0, per_image=None, jitter=0, mirror=True),
     loss=LossSettings(soft_labels=None, box_weight=0),
     finetune=SgdSettings(
@@ -287,8 +299,8 @@ PAPER = Recipe(
         layer_rates=(("logits", 10),),
         checkpoint_every=2000,
     ),
-    svm=SvmSettings(c=0.001, max_negatives=131_072),
-    regression=RegressionSettings(layer="pool5", ridge=1000, min_iou=0.6, max_pairs=None),
+    svm=SvmSettings(c=0.001, negative_iou=0.3, max_negatives=131_072),
+    regression=RegressionSettings(layer="pool5", ridge=1000, shared=False, min_iou=0.6, max_pairs=None),
     detection=DetectionSettings(per_class=100, nms_iou=0.3, voting_iou=None),
 )
 

@@ -32,16 +32,12 @@ class RegionSpec(recipe.RegionSettings):
 @dataclass(frozen=True, kw_only=True)
 class SgdSpec(recipe.SgdSettings):
     steps: Count
+    optimiser: recipe.Optimiser
 
 
 @dataclass(frozen=True, kw_only=True)
 class SvmSpec(recipe.SvmSettings):
     c: PositiveFactor
-
-
-@dataclass(frozen=True, kw_only=True)
-class RegressionSpec(recipe.RegressionSettings):
-    ridge: PositiveFactor
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -57,7 +53,6 @@ class Specification(recipe.Recipe):
     regions: RegionSpec
     finetune: SgdSpec
     svm: SvmSpec
-    regression: RegressionSpec
     detection: DetectionSpec
 
     def updated(self, changes: Mapping[str, Any]) -> recipe.Recipe:  # type: ignore[override]

@@ -36,6 +36,13 @@ def test_kpt_shape_tells_plain_keypoints_from_a_polygon(tmp_path):
     assert read(tmp_path) == "a.jpg:cat"
 
 
+def test_plain_keypoints_without_kpt_shape_are_refused_and_polygons_among_them_are_not(tmp_path):
+    pose = "0 .7 .7 .2 .2 .65 .7 0 0 .75 .75"
+    with pytest.raises(InputError, match=r"a\.txt: .*keypoints.*kpt_shape"):
+        one_image(tmp_path / "pose", "a.txt", f"{pose}\n0 .5 .5 .4 .4 .5 .6 .4 .4 .6 .6")
+    assert len(one_image(tmp_path / "polygons", "a.txt", f"{pose}\n0 .1 .25 .5 .25 .5 .75")[0].boxes) == 2
+
+
 def test_boxes_take_the_one_size_that_holds_them(tmp_path):
     shrunk = one_image(tmp_path, "a.xml", xml("cat", [40, 80, 200, 240], (400, 320)))
     assert (boxes(shrunk), "scaled from the stated size: 1" in shrunk.summary()) == ([BOX], True)

@@ -27,6 +27,12 @@ def run(folder, examples=EXAMPLES, layers=LAYERS, precision="float32", **setting
     return descend(Problem(layers, SgdSpec(**settings), precision), WEIGHTS, examples, Cache(folder), "key")
 
 
+def logits_of(weights, x):
+    for layer in LAYERS:
+        x = (x if layer.name == "fc6" else x.relu()) @ weights[f"{layer.name}.weight"].T + weights[f"{layer.name}.bias"]
+    return x
+
+
 def test_the_update_rule_equals_pytorchs_gradients_under_caffes_formula(tmp_path):
     torch = pytest.importorskip("torch")
     settings = {"rate": 0.1, "schedule": "step", "decay_every": 2, "l2": 0.05, "l1": 0.01, "bias_rate": 2}
@@ -35,18 +41,29 @@ def test_the_update_rule_equals_pytorchs_gradients_under_caffes_formula(tmp_path
     velocities = dict.fromkeys(moved, 0)
     for step in range(5):
         x, labels = (torch.tensor(array[step % 3 * 20 :][:20]) for array in (INPUTS, LABELS))
-        for layer in LAYERS:
-            x = (x if layer.name == "fc6" else x.relu()) @ weights[f"{layer.name}.weight"].T + weights[
-                f"{layer.name}.bias"
-            ]
         penalty = sum(0.025 * (w**2).sum() + 0.01 * w.abs().sum() for name, w in weights.items() if "weight" in name)
-        loss = torch.nn.functional.cross_entropy(x, labels.long()) + penalty
+        loss = torch.nn.functional.cross_entropy(logits_of(weights, x), labels.long()) + penalty
         for name, gradient in zip(moved, torch.autograd.grad(loss, [weights[name] for name in moved]), strict=True):
             rate = 0.1 * 0.1 ** (step // 2) * (2 if "bias" in name else 1) * (10 if "logits" in name else 1)
             velocities[name] = 0.9 * velocities[name] - rate * gradient
             weights[name].data += velocities[name]
     assert sorted(moved) == ["fc7.bias", "fc7.weight", "logits.bias", "logits.weight"]
     assert all(relative_error(moved[name], weights[name].detach()) < 1e-4 for name in moved)
+
+
+def test_adamw_equals_pytorchs(tmp_path):
+    torch = pytest.importorskip("torch")
+    moved, _ = run(tmp_path, steps=4, batch=60, optimiser="adamw", rate=0.01, schedule="step", l2=0, decay=0.5)
+    weights = {name: torch.tensor(array, requires_grad=True) for name, array in WEIGHTS.items()}
+    groups = [{"params": [w], "weight_decay": 0.5 * ("weight" in name)} for name, w in weights.items()]
+    oracle = torch.optim.AdamW(groups, lr=0.01)
+    for _ in range(4):
+        oracle.zero_grad()
+        torch.nn.functional.cross_entropy(
+            logits_of(weights, torch.tensor(INPUTS)), torch.tensor(LABELS).long()
+        ).backward()
+        oracle.step()
+    assert all(relative_error(moved[name], weights[name].detach()) < 1e-4 for name in WEIGHTS)
 
 
 def test_the_whole_set_in_pieces_equals_the_whole_set_at_once(tmp_path):

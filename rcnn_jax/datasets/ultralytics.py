@@ -10,7 +10,7 @@ from rcnn_jax.datasets.pairing import Pairing
 from rcnn_jax.datasets.parsing import class_name, opening, read_lines, read_yaml, reading
 from rcnn_jax.datasets.records import Annotations, Labels, Record, Source
 from rcnn_jax.datasets.words import SPLITS, folded, split_named
-from rcnn_jax.datasets.yolo_rows import read_labels
+from rcnn_jax.datasets.yolo_rows import read_labels, refuse_plain_keypoints
 from rcnn_jax.images import is_image_file
 
 NOT_LABELS = {"classes", "labels", "readme", "license", *SPLITS}
@@ -89,6 +89,8 @@ def _read(tree: Tree, path: Path, config: dict[str, Any], places: list[Path], no
     files = [record.image and label_files(record.image.parent).get(record.image.stem) for record in records]
     annotations = Annotations(classes=list(dict.fromkeys(classes.values())), notes=list(notes))
     is_labelled = any(files)
+    if "kpt_shape" not in config:
+        refuse_plain_keypoints(list(filter(None, files)))
     for record, file in zip(records, files, strict=True):
         # An image with no file is background, unless the whole split has none.
         background = partial(Labels, record.image or path, []) if is_labelled else None

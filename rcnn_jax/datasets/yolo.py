@@ -11,7 +11,7 @@ from rcnn_jax.datasets.parsing import opening, read_lines
 from rcnn_jax.datasets.records import Annotations, Source, named_after_images
 from rcnn_jax.datasets.ultralytics import NOT_LABELS, find_splits, read_classes, read_config
 from rcnn_jax.datasets.words import LABEL_WORDS, folded, is_only_a_split, split_named, words
-from rcnn_jax.datasets.yolo_rows import read_labels
+from rcnn_jax.datasets.yolo_rows import read_labels, refuse_plain_keypoints
 from rcnn_jax.errors import InputError
 
 _YAML = (".yaml", ".yml")
@@ -83,6 +83,8 @@ def _nearest_lists(lists: dict[Path, list[Path]], folder: Path) -> list[Path]:
 
 
 def _read(files: Sequence[Path], lists: Sequence[Path]) -> Annotations:
+    if not any(_read_list(path)[1] for path in lists):
+        refuse_plain_keypoints(files)
     if not lists:
         annotations = named_after_images(files, partial(read_labels, classes=None))
         annotations.notes.append(

@@ -8,6 +8,9 @@ from rcnn_jax.datasets.parsing import number, read_lines
 from rcnn_jax.datasets.records import Labels, Object
 from rcnn_jax.errors import InputError
 
+_SAMPLED_FILES = 50
+_SLACK = 0.02
+
 
 def read_labels(path: Path, classes: dict[int, str] | None, keypoints: bool = False) -> Labels:
     """Without `classes`, each index is its own name. With `keypoints`, each row is known to start with a box."""
@@ -19,6 +22,36 @@ def read_labels(path: Path, classes: dict[int, str] | None, keypoints: bool = Fa
         except ValueError as error:
             raise InputError(f"{path}, line {line_number}: {error}") from error
     return Labels(path, objects, fractions=True)
+
+
+def refuse_plain_keypoints(files: Sequence[Path]) -> None:
+    """Keypoints of `x y` alone look like a polygon, and only many rows together can tell them apart.
+
+    They all have one length, and their points lie in the box that each row starts with. Read as a polygon, that
+    box's size would be a corner, and now and then a stray one.
+    """
+    strays, lengths = [], set()
+    for path in files[:_SAMPLED_FILES]:
+        try:
+            rows = [[float(field) for field in line.split()[1:]] for line in read_lines(path) if line]
+        except ValueError:  # reading it will say what is wrong
+            continue
+        for row in rows:
+            lengths.add(len(row))
+            if len(lengths) > 1 or len(row) < 6 or len(row) % 2 or not _is_box(row[:4]) or not _holds(row, row[4:]):
+                return
+            strays += [path] * (not _holds(row, row[2:4]) and not _is_pose(row))
+    if strays:
+        raise InputError(
+            f"{strays[0]}: its rows seem to be a box and keypoints of `x y`, not polygons; give `kpt_shape` in a YAML"
+        )
+
+
+def _holds(row: Sequence[float], points: Sequence[float]) -> bool:
+    """Whether the box that a row starts with holds these `x y` pairs. An absent point is written 0 0."""
+    x1, y1, x2, y2 = centred_box(*row[:4])
+    pairs = zip(points[::2], points[1::2], strict=True)
+    return all((x1 - _SLACK <= x <= x2 + _SLACK and y1 - _SLACK <= y <= y2 + _SLACK) or x == y == 0 for x, y in pairs)
 
 
 def parse_row(fields: list[str], classes: dict[int, str] | None) -> Object:
@@ -56,13 +89,9 @@ def _is_pose(values: list[float]) -> bool:
     visibilities, is_whole_points = set(values[6::3]), len(values) % 3 == 1
     if visibilities and visibilities <= {0, 1, 2}:
         return 2 in visibilities or (is_whole_points and _is_box(values[:4]))
-    if is_whole_points and len(values) % 2 and _is_box(values[:4]):
-        x1, y1, x2, y2 = centred_box(*values[:4])
-        points = zip(values[4::3], values[5::3], strict=True)
-        if all((x1 <= x <= x2 and y1 <= y <= y2) or x == y == 0 for x, y in points):
-            raise ValueError(
-                "may be keypoints, or a polygon and a score; give `kpt_shape` in a YAML, or drop the score"
-            )
+    points = [value for place, value in enumerate(values[4:]) if place % 3 < 2]
+    if is_whole_points and len(values) % 2 and _is_box(values[:4]) and _holds(values, points):
+        raise ValueError("may be keypoints, or a polygon and a score; give `kpt_shape` in a YAML, or drop the score")
     return False
 
 

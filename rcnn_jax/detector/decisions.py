@@ -9,9 +9,6 @@ from rcnn_jax.detections import Detections
 from rcnn_jax.specification import DetectionSpec
 from rcnn_kernels.overlap import iou, suppressors
 
-# A box's vote falls by a factor of e for each such step in score.
-_VOTE_TEMPERATURE = 0.5
-
 
 class ScoredRegions(NamedTuple):
     shape: tuple[int, ...]
@@ -57,12 +54,14 @@ def decide(scored: ScoredRegions, settings: DetectionSpec) -> Decisions:
     decisions = Decisions(regions, scores, regressed, suppressor, regressed.copy())
     if settings.voting_iou is not None:
         for label, kept in enumerate(decisions.kept):
-            decisions.final[label, kept] = vote(regressed[label], scores[label], kept, settings.voting_iou)
+            decisions.final[label, kept] = vote(
+                regressed[label], scores[label], kept, settings.voting_iou, settings.vote_temperature
+            )
     return decisions
 
 
-def vote(boxes: np.ndarray, scores: np.ndarray, kept: np.ndarray, min_iou: float) -> np.ndarray:
+def vote(boxes: np.ndarray, scores: np.ndarray, kept: np.ndarray, min_iou: float, temperature: float) -> np.ndarray:
     """Each kept box as the mean of itself and those that overlap it, weighted by score (Gidaris & Komodakis, 2015)."""
     voters = (iou(boxes[kept], boxes) >= min_iou) | np.eye(len(boxes), dtype=bool)[kept]
-    weights = voters * np.exp(np.minimum(scores - scores[kept, None], 0) / _VOTE_TEMPERATURE, dtype=float)
+    weights = voters * np.exp(np.minimum(scores - scores[kept, None], 0) / temperature, dtype=float)
     return weights @ boxes / weights.sum(axis=1, keepdims=True)

@@ -85,7 +85,10 @@ def migrated(saved: dict[str, Any], base_side: int, base_was_a_file: bool) -> di
     proposals["preset"] = [f"{space} {k} {some}" for space, k, some in product(spaces, ks, terms)]
     proposals |= {"min_side": proposals["min_side"] or min_side, "duplicate_iou": duplicate_iou}
     regions |= {"input_side": regions["input_side"] or base_side, "round_pixels": True}
-    recipe["head"]["channels"], recipe["loss"] = None, {"soft_labels": None, "box_weight": 0}
+    recipe["head"] |= {"channels": None, "channel_dropout": 0}
+    recipe["finetune"] |= {"optimiser": "momentum", "decay": 0}
+    recipe["loss"] = {"soft_labels": None, "box_weight": 0}
+    recipe["regression"]["shared"], detection["vote_temperature"] = False, 0.5
     recipe["sampling"].pop("respect_handedness", None)
     if detection["threshold"] is None:
         detection["threshold"] = 0 if recipe["svm"]["enabled"] else 0.5

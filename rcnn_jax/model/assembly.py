@@ -44,9 +44,10 @@ def detection_architecture(base: Architecture, regions: RegionSpec, head: HeadSe
                 "shared features, another input side and a network without fc7 each need a new head: set --head.width"
             )
         return base.with_classes(classes + 1)
+    needs_taming = not base.signed and (is_warped or not head.channels)  # otherwise the neck has done it
     layers = (
         *([GridPool("bins", regions.grid)] if is_warped else []),
-        Standardise("pool5", root=not base.signed and (is_warped or not head.channels)),
+        Standardise("pool5", needs_taming, regions.grid**2, dropout=head.channel_dropout),
         Dense("fc6", head.width, dropout=head.dropout),
         Dense("fc7", head.width, dropout=head.dropout),
         Dense("logits", classes + 1, relu=False),

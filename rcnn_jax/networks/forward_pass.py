@@ -6,7 +6,7 @@ from typing import Any
 import jax
 from jax import Array
 
-from rcnn_jax.networks.layers import Layer, Weights, dropout
+from rcnn_jax.networks.layers import Layer, Weights
 from rcnn_jax.networks.transformer import as_maps
 
 
@@ -25,5 +25,5 @@ def _outputs(layers: Sequence[Layer], weights: Weights, x: Any, key: Array | Non
         with jax.named_scope(layer.name):
             x = layer(weights, x if layer.takes_tokens else as_maps(x))
             if key is not None and layer.dropout:
-                x = dropout(x, layer.dropout, jax.random.fold_in(key, index))
+                x = layer.dropped(x, jax.random.fold_in(key, index))
         yield x

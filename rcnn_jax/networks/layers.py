@@ -47,6 +47,10 @@ class Layer:
     def __call__(self, weights: Weights, x: Any) -> Any:
         raise NotImplementedError
 
+    def dropped(self, y: Array, key: Array) -> Array:
+        """The output as training sees it."""
+        return dropout(y, self.dropout, key)
+
     def weight_shapes(self, input_shape: Shape) -> dict[str, Shape]:
         """The shape of each weight, whose name is the layer's, a dot, and its own."""
         return {}
@@ -166,12 +170,18 @@ class Standardise(Layer):
 
     root: bool = True
     """Whether the features are `tamed` first. Signed ones must not be."""
+    bins: int = 1
+    """The features are the same channels in so many bins. Dropout takes a channel out of them all."""
 
     learns = False
 
     def __call__(self, weights: Weights, x: Array) -> Array:
         mean, scale = (weights[f"{self.name}.{part}"].astype(x.dtype) for part in ("mean", "scale"))
         return ((tamed(x) if self.root else x) - mean) * scale
+
+    def dropped(self, y: Array, key: Array) -> Array:
+        kept = dropout(jnp.ones((len(y), y.shape[1] // self.bins), y.dtype), self.dropout, key)
+        return y * jnp.tile(kept, self.bins)
 
     def weight_shapes(self, input_shape: Shape) -> dict[str, Shape]:
         return {f"{self.name}.mean": input_shape[-1:], f"{self.name}.scale": input_shape[-1:]}

@@ -23,6 +23,7 @@ from rcnn_jax.stream import parallel_map
 from rcnn_jax.training import augmentation
 from rcnn_jax.training.batches import Examples, shuffled
 from rcnn_jax.training.history import write_history
+from rcnn_jax.training.resolve import suited_optimiser
 from rcnn_jax.training.sgd import Problem, descend
 
 _EPOCHS = 90
@@ -54,7 +55,7 @@ def pretrain(
     steps = (
         math.ceil(_EPOCHS * len(pictures.train) / recipe.sgd.batch) if recipe.sgd.steps is None else recipe.sgd.steps
     )
-    settings = specified(SgdSpec, recipe.sgd, steps=steps)
+    settings = specified(SgdSpec, recipe.sgd, steps=steps, optimiser=suited_optimiser(recipe.sgd))
     report = partial(write_history, log_folder and log_folder / "pretrain", settings)
     hashes = parallel_map(lambda p: digest(file_digest(p.path), p.label, p.box), pictures.train, label="reading")
     content = digest(list(hashes))

@@ -13,11 +13,11 @@ from rcnn_jax.networks import Architecture, Network
 from rcnn_jax.networks.layers import weights_of
 from rcnn_jax.networks.transformer import attends
 from rcnn_jax.proposals.presets import spelt_out
-from rcnn_jax.recipe import OWN_WEIGHTS, WORKING_SIDE, ProposalSettings, Recipe
+from rcnn_jax.recipe import OWN_WEIGHTS, WORKING_SIDE, Optimiser, ProposalSettings, Recipe, SgdSettings
 from rcnn_jax.specification import ProposalSpec, Specification, specified
 
 _VOC_BOXES = 7500
-_TRUNK_RATE = 0.001
+_TRUNK_RATES = {"momentum": 0.001, "adamw": 0.01}
 
 
 def resolve(request: Recipe, dataset: Dataset, base: Network) -> Specification:
@@ -35,8 +35,8 @@ def resolve(request: Recipe, dataset: Dataset, base: Network) -> Specification:
         "regions.image_side": image_side(dataset, architecture) if is_shared else 1024,
         "regions.input_side": architecture.side,
         "finetune.steps": int(np.clip(round(8000 / scarcity**0.75, -2), 300, 40_000)),
+        "finetune.optimiser": suited_optimiser(request.finetune),
         "svm.c": 0.001 * float(scarcity),
-        "regression.ridge": 300.0,
         "detection.per_class": round_up(int(12 * crowding), 200),
         "detection.threshold": 0.0 if request.svm.enabled else 0.5,
     }
@@ -58,6 +58,11 @@ def suited_search(request: ProposalSettings, dataset: Dataset) -> ProposalSpec:
     # Where the image has no more pixels to give, the least segment shrinks with the objects' area.
     k_scale = 2 ** np.clip(np.round(2 * np.log2(np.percentile(searched, 25) / 20)), -2, 0)
     return replace(usual, side=side, min_side=request.min_side or min_side, k_scale=request.k_scale or k_scale)
+
+
+def suited_optimiser(request: SgdSettings) -> Optimiser:
+    """AdamW moves every weight by about the rate, so the rates that suit momentum would wreck it."""
+    return request.optimiser or ("adamw" if request.rate <= 0.003 else "momentum")
 
 
 def image_side(dataset: Dataset, architecture: Architecture) -> int:
@@ -89,9 +94,10 @@ def _layer_rates(recipe: Recipe, base: Network) -> list[tuple[str, float]]:
     if recipe.trunk == "frozen":
         # A frozen shared trunk takes no part in fine-tuning at all.
         return list((asked | {layer.name: 0 for layer in trunk if recipe.regions.method == "warp"}).items())
+    gentle = _TRUNK_RATES[suited_optimiser(recipe.finetune)]
     random = base.origin.still("random", base.weights)
     trained = (layer for layer in trunk if weights_of([layer], base.weights).keys() - random)
-    return list(({layer.name: _TRUNK_RATE for layer in trained if recipe.head.width} | asked).items())
+    return list(({layer.name: gentle for layer in trained if recipe.head.width} | asked).items())
 
 
 def _origin(base: Network) -> str | None:

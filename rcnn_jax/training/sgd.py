@@ -68,20 +68,29 @@ def learning_rate(settings: SgdSpec) -> optax.Schedule:
 
 
 def optimiser(settings: SgdSpec) -> optax.GradientTransformation:
-    """Caffe's rule: v = momentum v - rate (gradient + l2 w + l1 sign w); w += v."""
+    """With g = gradient + l2 w + l1 sign w, either Caffe's rule, v = momentum v - rate g and then w += v; or AdamW's,
+    w -= rate (mean g / sqrt(mean g^2) + decay w), with running means (Loshchilov & Hutter, 2019).
+    """
 
-    def penalise_and_scale(gradients: Weights, weights: Weights) -> Weights:
-        updates = {}
-        for name, gradient in gradients.items():
-            if name.endswith(".bias"):
-                gradient = gradient * settings.bias_rate
-            elif gradient.ndim > 1:
-                gradient = gradient + settings.l2 * weights[name] + settings.l1 * jnp.sign(weights[name])
-            updates[name] = gradient * dict(settings.layer_rates).get(layer_of(name), 1)
-        return updates
+    def is_penalised(weights: Weights) -> dict[str, bool]:
+        return {name: array.ndim > 1 for name, array in weights.items()}
 
-    rate = optax.scale_by_learning_rate(learning_rate(settings))
-    return optax.chain(optax.stateless(penalise_and_scale), rate, optax.trace(settings.momentum))
+    def penalise(gradients: Weights, weights: Weights) -> Weights:
+        penalties = {name: settings.l2 * w + settings.l1 * jnp.sign(w) for name, w in weights.items() if w.ndim > 1}
+        return {name: gradient + penalties.get(name, 0) for name, gradient in gradients.items()}
+
+    def scale(updates: Weights, _: Weights) -> Weights:
+        factors = dict(settings.layer_rates)
+        return {
+            name: update * factors.get(layer_of(name), 1) * (settings.bias_rate if name.endswith(".bias") else 1)
+            for name, update in updates.items()
+        }
+
+    rates = optax.stateless(scale), optax.scale_by_learning_rate(learning_rate(settings))
+    if settings.optimiser == "adamw":
+        adamw = optax.scale_by_adam(settings.momentum), optax.add_decayed_weights(settings.decay, is_penalised)
+        return optax.chain(optax.stateless(penalise), *adamw, *rates)
+    return optax.chain(optax.stateless(penalise), *rates, optax.trace(settings.momentum))
 
 
 def step_key(seed: int, step: int, piece: int) -> Array:

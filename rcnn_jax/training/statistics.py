@@ -33,11 +33,14 @@ def neck_weights(view: CorpusView, neck: Neck) -> Arrays:
 
 
 def principal_projection(x: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
-    """The affine map from rows like these to the first `count` principal components of their standardised form."""
+    """The affine map from rows like these to the first `count` principal components of their standardised form.
+
+    The components are whitened half way: the weakest hold more noise, and so keep a smaller variance.
+    """
     mean, scale = x.mean(axis=0), _scale(x.var(axis=0))
     standard = (x - mean) * scale
-    _, directions = np.linalg.eigh(standard.T @ standard / len(x))
-    weight = directions.T[::-1][:count] * scale
+    variances, directions = np.linalg.eigh(standard.T @ standard / len(x))
+    weight = (directions * np.sqrt(_scale(variances.clip(min=0)))).T[::-1][:count] * scale
     return weight.astype(np.float32), (-weight @ mean).astype(np.float32)
 
 
@@ -47,7 +50,10 @@ def pool5_weights(view: CorpusView, weights: Weights, examples: Examples) -> Arr
     run, placed = jax.jit(partial(forward, layers)), jax.device_put(weights_of(layers, weights))
     blocks = (np.asarray(run(placed, examples.block(index)[0]), np.float32) for index in range(_BLOCKS))
     mean, mean_square = np.mean([(block.mean(axis=0), (block**2).mean(axis=0)) for block in blocks], axis=0)
-    return {"pool5.mean": mean, "pool5.scale": _scale(np.maximum(mean_square - mean**2, 0))}
+    variance = np.maximum(mean_square - mean**2, 0)
+    if any(isinstance(layer, Neck) for layer in view.prepared.model.image_layers):
+        variance[:] = variance.mean()  # the neck has weighed its channels against one another
+    return {"pool5.mean": mean, "pool5.scale": _scale(variance)}
 
 
 def _scale(variance: np.ndarray) -> np.ndarray:
