@@ -28,7 +28,7 @@ ImageSize = Annotated[
     arg(help="Where labels state another size than their image's, the one that the boxes were drawn at."),
 ]
 Model = Annotated[str, arg(metavar="M", help="A model's folder, or the built-in voc.")]
-BaseWeights = Annotated[str | None, arg(metavar="FILE", help="A local copy of the model's ImageNet weights.")]
+BaseWeights = Annotated[str | None, arg(metavar="FILE", help="A local copy of the model's published base weights.")]
 CacheFolder = Annotated[
     Path | None, arg(metavar="DIR", help="The cache. None: $RCNN_CACHE, or the user's cache folder.")
 ]

@@ -31,7 +31,7 @@ def units(
 
     Args:
         model: Look into this detector, in place of --network.
-        weights: The network's weights; or a local copy of the model's ImageNet weights.
+        weights: The network's weights; or a local copy of the model's published base weights.
         layer: None: the trunk's last.
         units: Each a channel, at the centre of the map; or channel,row,column.
         top: The proposals of each image to try.
