@@ -54,7 +54,7 @@ class ProposalSettings(Settings):
 
     section = "proposals."
     preset: PresetName | Strategies | None = None
-    """Or strategies, as in: 'HSV 100 CTSF' 'Lab 50 S'. None: best, widened if it misses training boxes."""
+    """Or strategies, as in: 'HSV 100 CTSF, Lab 50 S'. None: best, widened if it misses training boxes."""
     top: PositiveCount | None = None
     """Keep only this many of the best-ranked boxes."""
     side: SearchSide | None = None

@@ -4,9 +4,11 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 import pytest
+from tyro import MISSING
 
 from rcnn_jax import InputError
 from rcnn_jax.cli.parsing import chosen_recipe, parse
+from rcnn_jax.cli.train import Train
 
 
 @dataclass(frozen=True)
@@ -53,3 +55,9 @@ def test_a_mistake_is_named(arguments, message, capsys):
 def test_a_mistaken_recipe_is_named(arguments):
     with pytest.raises(InputError, match="--recipe"):
         chosen_recipe(arguments)
+
+
+@pytest.mark.parametrize(("text", "preset"), [("fast", "fast"), ("HSV 100 CTSF, I 50 S", ("HSV 100 CTSF", "I 50 S"))])
+def test_a_preset_takes_one_word(text, preset):
+    options = parse(Train, ["--proposals.preset", text, "data", "--out", "m"], default=Train(MISSING, MISSING))
+    assert (options.settings.proposals.preset, options.data.name) == (preset, "data")

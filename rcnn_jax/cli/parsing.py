@@ -3,20 +3,21 @@
 import argparse
 from collections.abc import Callable, Sequence
 from functools import partial, wraps
-from typing import Any, NoReturn
+from typing import Any, NoReturn, get_args
 
 import tyro
 from tyro import _errors as mistakes
+from tyro.constructors import ConstructorRegistry, PrimitiveConstructorSpec, PrimitiveTypeInfo
 
 from rcnn_jax.errors import InputError
-from rcnn_jax.recipe import RECIPES, Recipe
+from rcnn_jax.recipe import RECIPES, PresetName, Recipe
 
 
 def parse(command: Callable[..., Any], arguments: Sequence[str], **options: Any) -> Any:
     """Make a dataclass from flags, which come from its fields."""
     name, config = f"rcnn {command.__name__.lower()}", (tyro.conf.FlagCreatePairsOff,)
     with mistakes.on_parse_error(_refuse):
-        return tyro.cli(command, prog=name, args=arguments, config=config, **options)
+        return tyro.cli(command, prog=name, args=arguments, config=config, registry=_registry(), **options)
 
 
 def run(command: Callable[..., int | None], arguments: Sequence[str]) -> int | None:
@@ -37,6 +38,31 @@ def chosen_recipe(arguments: Sequence[str]) -> Recipe:
         return RECIPES[parser.parse_known_args(arguments)[0].recipe]
     except argparse.ArgumentError as error:
         raise InputError(str(error)) from None
+
+
+def _registry() -> ConstructorRegistry:
+    """A preset takes one word, even if it lists strategies: a flag of many words would swallow DATA."""
+    registry = ConstructorRegistry()
+
+    @registry.primitive_rule
+    def preset(info: PrimitiveTypeInfo) -> PrimitiveConstructorSpec | None:
+        if PresetName not in get_args(info.type):
+            return None
+        return PrimitiveConstructorSpec(
+            nargs=1,
+            metavar=f"{{{','.join(get_args(PresetName))}}}|LIST",
+            instance_from_str=lambda words: _preset(*words),
+            is_instance=lambda value: True,
+            str_from_instance=lambda value: [str(value)],
+        )
+
+    return registry
+
+
+def _preset(text: str) -> str | tuple[str, ...] | None:
+    if " " in text:
+        return tuple(strategy.strip() for strategy in text.split(","))
+    return None if text == "None" else text
 
 
 def _refuse(event: mistakes.ParseErrorEvent, /) -> NoReturn:
