@@ -54,7 +54,7 @@ class ProposalSettings(Settings):
 
     section = "proposals."
     preset: PresetName | Strategies | None = None
-    """Or strategies, as in: 'HSV 100 CTSF, Lab 50 S'. None: best, widened if it misses training boxes."""
+    """A preset's name, or a list such as 'HSV 100 CTSF, Lab 50 S'. None: best, widened if it misses training boxes."""
     top: PositiveCount | None = None
     """Keep only this many of the best-ranked boxes."""
     side: SearchSide | None = None
@@ -111,7 +111,7 @@ class SamplingSettings(Settings):
 
     section = "sampling."
     foreground_iou: Share = 0.5
-    """Regions that overlap an object this much are of its class; all others are background."""
+    """Regions that overlap an object this much are drawn as foreground, and all others as background."""
     foreground_share: Share = 0.25
     near_share: Share = 0.5
     """The share of regions drawn from background that overlaps an object by 0.1 or more."""
@@ -140,6 +140,11 @@ class LossSettings(Settings):
     """A region's label goes evenly from background to its object's between these IoUs. None: at foreground_iou."""
     box_weight: Factor = 0.5
     """The weight of a box regression from fc7, which teaches fc7 where objects are."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.soft_labels and self.soft_labels[0] > self.soft_labels[1]:
+            raise InputError(f"loss.soft_labels must be the lower IoU and then the higher; got {self.soft_labels}")
 
 
 @dataclass(frozen=True)
@@ -204,7 +209,7 @@ class RegressionSettings(Settings):
     min_iou: Share = 0.55
     """Learn from proposals that overlap an object by more than this."""
     max_pairs: PositiveCount | None = 4096
-    """Learn from at most this many proposals of a class, drawn at random; for all classes, of up to four."""
+    """At most this many proposals of a class, drawn at random. The shared regression takes 4 times as many."""
 
 
 @dataclass(frozen=True)
@@ -240,6 +245,8 @@ class Recipe(_NamesNetwork):
     """The base weights: imagenet for the published ones, a file, or None for random ones."""
     trunk: Literal["frozen", "tuned"] | None = None
     """Whether fine-tuning moves the trunk. None: if regions are warped, or a finetune setting names its layers."""
+    trunk_rate: Factor | None = None
+    """The factor on a tuned trunk's rate, where its weights are not random. None: small under a new head, or else 1."""
     precision: Precision = "float32"
     """What the network computes in."""
     storage: Literal["float16", "float32"] = "float16"

@@ -9,7 +9,7 @@ from typing import Any, Literal, TypeVar
 
 from rcnn_jax import recipe
 from rcnn_jax.errors import InputError
-from rcnn_jax.settings import Count, Finite, PositiveCount, PositiveFactor, Settings, Share
+from rcnn_jax.settings import Count, Factor, Finite, PositiveCount, PositiveFactor, Settings, Share
 
 Group = TypeVar("Group", bound=Settings)
 
@@ -49,6 +49,7 @@ class DetectionSpec(recipe.DetectionSettings):
 @dataclass(frozen=True, kw_only=True)
 class Specification(recipe.Recipe):
     trunk: Literal["frozen", "tuned"]
+    trunk_rate: Factor
     proposals: ProposalSpec
     regions: RegionSpec
     finetune: SgdSpec

@@ -10,7 +10,8 @@ import pytest
 from helpers import blobs, random_boxes, relative_error, untrained
 
 import rcnn_jax as rcnn
-from rcnn_jax.networks import ARCHITECTURES, Architecture, Conv, Dense, GridPool, Layer, dinov2
+from rcnn_jax.detector.runs import run_detector
+from rcnn_jax.networks import ARCHITECTURES, Architecture, Conv, Dense, GridPool, Layer, Residual, dinov2
 from rcnn_jax.networks.transformer import Block, LayerNorm, Mlp, Patches, SelfAttention
 from rcnn_jax.pictures import sample_photograph
 
@@ -44,10 +45,12 @@ def own_function():
     def features(weights, pixels):
         layout = "NHWC", "HWIO", "NHWC"
         maps = jax.lax.conv_general_dilated(pixels / 255, weights["filters"], (4, 4), "SAME", dimension_numbers=layout)
-        return jnp.tanh(maps * weights["gains"][0])
+        return jnp.tanh(maps * weights["gains"][0])[..., weights["order"]]
 
     filters = np.random.default_rng(0).normal(0, 0.3, (4, 4, 3, 8))
-    return rcnn.Network.from_function("mine", features, {"filters": filters, "gains": [np.ones(8)]})
+    return rcnn.Network.from_function(
+        "mine", features, {"filters": filters, "gains": [np.ones(8)], "order": np.arange(8)[::-1]}
+    )
 
 
 TRUNKS = {"transformer": small_transformer, "function": own_function}
@@ -71,6 +74,11 @@ def test_apply_agrees_with_detection_as_prepared_for_any_device(detector, on_cpu
     scores, deltas = jax.jit(detector.apply)(detector.weights, IMAGE, BOXES)
     assert (scores.shape, deltas.shape) == ((9, 2), (9, 2, 4))
     assert max(relative_error(scores, scored.scores), relative_error(deltas, scored.deltas)) < 1e-4
+
+
+def test_apply_takes_no_boxes(detector):
+    outputs = jax.eval_shape(detector.apply, detector.weights, IMAGE, np.zeros((0, 4)))
+    assert [output.shape for output in outputs] == [(0, 2), (0, 2, 4)]
 
 
 def test_apply_maps_over_images(detector):
@@ -123,6 +131,8 @@ def test_a_trunk_trains_warped_and_pooled_frozen_and_tuned(few, tmp_path, trunk,
     moved = {name for name, array in network.weights.items() if not np.array_equal(array, trained.weights[name])}
     assert moved == (set(network.weights) if state == "tuned" else set())
     trained.save(tmp_path)
+    with pytest.raises(rcnn.InputError, match="architecture of your own"):
+        rcnn.Detector.load(tmp_path)
     assert rcnn.Detector.load(tmp_path, architecture=network.architecture).fingerprint == trained.fingerprint
 
 
@@ -144,13 +154,25 @@ def with_own_layer():
         def weight_shapes(self, input_shape):
             return {f"{self.name}.amount": input_shape[-1:]}
 
-    trunk, head = (Conv("conv1", 4, stride=2), Shift("shift")), (GridPool("pool5"), Dense("logits", 2, relu=False))
+    trunk, head = (
+        (Conv("trunk.0", 4, stride=2), Shift("trunk.1"), Residual("trunk.2", 4)),
+        (GridPool("pool5"), Dense("logits", 2, relu=False)),
+    )
     return rcnn.load_network(Architecture("own", trunk, head, side=40), None), Shift
 
 
-def test_a_users_layer_trains_its_own_parameters(few):
-    trained = rcnn.train(few, BRIEF.updated({"regions": ROUTES["warp"]}), network=with_own_layer()[0])
-    assert trained.weights["shift.amount"].all()
+def test_a_users_layer_trains_its_own_parameters_behind_a_frozen_one(few):
+    network, _ = with_own_layer()
+    trained = rcnn.train(few, BRIEF.updated({"regions": ROUTES["warp"], "finetune.freeze": "trunk.0"}), network=network)
+    assert trained.weights["trunk.1.amount"].all()
+    assert not trained.weights["trunk.0.bias"].any()
+
+
+def test_features_too_large_for_float16_come_through_the_cache_whole(few):
+    network = rcnn.Network.from_function("large", lambda _, x: x[:, ::4, ::4] ** 3, {})
+    detector = untrained(network, {"regions": ROUTES["shared"]})
+    (cached,) = run_detector(detector, few.files[:1], rcnn.Cache(), keep_stages=True).detections()
+    assert relative_error(cached.scores[:3], detector(few[0].path, None).scores[:3]) < 1e-4
 
 
 @pytest.mark.parametrize("route", ROUTES)
@@ -158,7 +180,7 @@ def test_an_edit_to_a_users_layer_reaches_detection_the_cache_and_training(few, 
     (network, kind), recipe = with_own_layer(), BRIEF.updated({"regions": ROUTES[route]})
 
     def results(detector):
-        (cached,) = rcnn.detector.runs.run_detector(detector, few.files[:1], rcnn.Cache()).detections()
+        (cached,) = run_detector(detector, few.files[:1], rcnn.Cache()).detections()
         trained = rcnn.train(few, recipe, network=network)
         return detector.score(IMAGE, BOXES).scores, cached.scores[:3], trained.weights["fc6.weight"]
 

@@ -13,6 +13,7 @@ from rcnn_jax.model import warping_model
 from rcnn_jax.networks import ARCHITECTURES, Conv, Network, forward, winograd
 from rcnn_jax.networks.architecture import receptive_field, up_to
 from rcnn_jax.networks.cpu_layers import PlainConv, WinogradConv, as_kind
+from rcnn_jax.networks.shared_trunk import Cells
 from rcnn_jax.regions import Pool, warp_regions
 from rcnn_jax.regions.canvas import PaddedCanvas
 from rcnn_jax.regions.pooling import IntegralPool
@@ -123,12 +124,10 @@ def averaging_convolution():
 
 
 def averaging_function():
+    """It resizes any image to one size, as wrappers of transformers do."""
+
     def means(_, x):
-        return (
-            x[:, : x.shape[1] // 5 * 5, : x.shape[2] // 5 * 5]
-            .reshape(len(x), -1, 5, x.shape[2] // 5, 15)
-            .mean((2, 4))[..., None]
-        )
+        return jax.image.resize(x, (len(x), 50, 50, 3), "linear").mean(axis=-1, keepdims=True)
 
     return Network.from_function("means", means, {})
 
@@ -149,7 +148,7 @@ def test_shared_pooling_looks_where_the_box_is(trunk):
 
 @pytest.mark.parametrize("kind", [Pool, IntegralPool])
 def test_each_bin_of_a_ramp_is_the_ramp_at_its_centre_and_padding_counts_as_zero(kind):
-    pool = kind(PaddedCanvas(40, (0, 0, 0)), grid=2, margin=1, stride=4, offset=0)
+    pool = kind(PaddedCanvas(40, (0, 0, 0)), grid=2, margin=1, cells=(((30, 40), Cells(4, 4, 0)),))
     maps = np.float32(np.meshgrid(np.arange(10), np.arange(8))).transpose(1, 2, 0) * 4 + 2
     inside, half_outside = np.asarray(
         pool.reader(maps)(pool.windows(np.float32([[4, 0, 20, 16], [0, 16, 8, 24]]), (20, 40)))

@@ -4,10 +4,10 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from rcnn_jax.networks import Conv, Layer, Network, Residual, winograd
+from rcnn_jax.networks import Conv, Layer, Network, winograd
 from rcnn_jax.networks.architecture import trace_shapes
 from rcnn_jax.networks.cpu_layers import WinogradConv
-from rcnn_jax.networks.layers import Shape, leaves
+from rcnn_jax.networks.layers import ResidualBlock, Shape, leaves
 from rcnn_jax.networks.transformer import Block
 
 
@@ -37,7 +37,7 @@ def forward_operations(layers: tuple[Layer, ...], input_shape: Shape, fast: Sequ
 
 def _outputs(layer: Layer, given: Shape, made: Shape) -> list[tuple[Layer, Shape]]:
     """A layer's parts and their outputs' shapes. A bottleneck's first convolution comes before its stride."""
-    if not isinstance(layer, Residual):
+    if not isinstance(layer, ResidualBlock):
         return [(layer, made)]
     return [
         *zip(layer.path, trace_shapes(layer.path, given)[1][1:], strict=True),

@@ -16,7 +16,6 @@ from rcnn_jax.cli.flags import (
     Split,
 )
 from rcnn_jax.cli.parsing import run
-from rcnn_jax.settings import Finite, checked
 
 if TYPE_CHECKING:
     from rcnn_jax.detector.runs import Run
@@ -55,7 +54,7 @@ def detect(
     dataset = list_inputs(inputs, split)
     detector = Detector.load(model, weights)
     export = Export(out, formats, dataset, detector.classes) if out and not scale.shard else None
-    least = None if keep_all else detector.threshold if threshold is None else checked("threshold", threshold, Finite)
+    least = detector.least_score(None if keep_all else "default" if threshold is None else threshold)
     files, given = scale.share(dataset.files, store), common.read_given(proposal_file, dataset)
     common.announce_jax_compilation(store)
     with scale.workers() as workers:

@@ -93,6 +93,7 @@ def migrated(saved: dict[str, Any], base_side: int, base_was_a_file: bool) -> di
     if detection["threshold"] is None:
         detection["threshold"] = 0 if recipe["svm"]["enabled"] else 0.5
     recipe["trunk"] = "frozen" if regions["method"] == "shared" else "tuned"
+    recipe["trunk_rate"] = 0.001 if recipe["head"]["width"] else 1
     if recipe["weights"] is None and base_was_a_file:
         recipe["weights"] = OWN_WEIGHTS
     return recipe

@@ -1,7 +1,7 @@
 """The detector: a model, its weights, and the decisions that turn its scores into detections."""
 
 from collections.abc import Iterable
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property, partial
 from os import PathLike
 from pathlib import Path
@@ -25,7 +25,6 @@ from rcnn_jax.networks.layers import Weights
 from rcnn_jax.networks.origin import Origin
 from rcnn_jax.proposals import Proposals
 from rcnn_jax.proposals.presets import spelt_out
-from rcnn_jax.settings import Finite, checked
 from rcnn_jax.specification import Specification, specified
 from rcnn_jax.storage import Arrays, digest, file_digest
 from rcnn_jax.stream import fork_join
@@ -81,8 +80,14 @@ class Detector:
         return score(self.prepared(), as_image(image), None if boxes is None else as_boxes(boxes), threads)
 
     def detections(self, scored: ScoredRegions, threshold: Threshold = "default") -> Detections:
-        least = self.threshold if threshold == "default" else checked("threshold", threshold, Finite | None)
-        return decide(scored, self.recipe.detection).detections(self.classes, least)
+        return decide(scored, self.recipe.detection).detections(self.classes, self.least_score(threshold))
+
+    def least_score(self, threshold: Threshold) -> float | None:
+        if threshold == "default":
+            return self.threshold
+        if isinstance(threshold, str) or (threshold is not None and np.isnan(threshold)):
+            raise InputError(f"threshold must be a number, or None to keep everything; got {threshold!r}")
+        return threshold
 
     @property
     def threshold(self) -> float:
@@ -105,8 +110,8 @@ class Detector:
 
     @property
     def fingerprint(self) -> str:
-        """Changes with anything that changes the detections, code included."""
-        model, detection = self.model, self.recipe.detection
+        """Changes with anything that changes the detections, code included. The threshold only hides some."""
+        model, detection = self.model, replace(self.recipe.detection, threshold=0)
         return digest(self.classes, fingerprint(model, self.weights), model.proposer, model.heads, detection, decide)
 
     def count_trained_on(self, paths: Iterable[Path]) -> int:

@@ -88,10 +88,10 @@ class DetectionJob:
         return digest(image_hash, self._fingerprint, boxes, self.keep_regions, self.stages is None)
 
     def compute(self, given: Input) -> Arrays:
-        if self.stages is None:
+        if self._maps is None:
             scored = score(self._prepared, given.image, given.boxes, given.threads)
         else:
-            scored = self._score_from(self.stages, given)
+            scored = self._score_from(self._maps, given)
         found = self.detector.detections(scored, threshold=None)
         regions = {f"regions.{name}": np.asarray(part) for name, part in scored._asdict().items() if self.keep_regions}
         return {"boxes": found.boxes, "scores": found.scores, "labels": found.labels, **regions}
@@ -100,10 +100,10 @@ class DetectionJob:
         """A saved model does not travel to a cluster's workers: each loads its own."""
         return _load_job, (self.saved or self.detector, self.keep_regions)
 
-    def _score_from(self, cache: Cache, given: Input) -> ScoredRegions:
-        shape, boxes, maps = given.image.shape, given.boxes, self._maps
+    def _score_from(self, maps: CachedMaps, given: Input) -> ScoredRegions:
+        shape, boxes = given.image.shape, given.boxes
         if boxes is None:
-            boxes = self._search.fetch(cache, given.image_hash, lambda: given.image)
+            boxes = self._search.fetch(maps.cache, given.image_hash, lambda: given.image)
         read = self._prepared.reader(maps.fetch(given.image_hash, lambda: given.image, False, maps.depth), shape)
         return score_regions(self._prepared, read, shape, boxes)
 
@@ -120,8 +120,8 @@ class DetectionJob:
         return SearchJob(self.detector.model.proposer)
 
     @cached_property
-    def _maps(self) -> CachedMaps:
-        return CachedMaps(self._prepared, self.stages or Cache())
+    def _maps(self) -> CachedMaps | None:
+        return None if self.stages is None else CachedMaps(self._prepared, self.stages)
 
 
 def _load_job(detector: Detector | Saved, keep_regions: bool) -> DetectionJob:

@@ -20,7 +20,7 @@ from rcnn_jax.detector import format_1
 from rcnn_jax.errors import InputError
 from rcnn_jax.model import assemble
 from rcnn_jax.networks import Architecture, Network, load_network
-from rcnn_jax.networks.network import find_architecture
+from rcnn_jax.networks.network import find_architecture, is_ours
 from rcnn_jax.networks.origin import Origin
 from rcnn_jax.settings import checked
 from rcnn_jax.specification import Specification, from_json
@@ -65,6 +65,7 @@ def save(destination: str | PathLike[str], parts: Parts) -> None:
         "format_version": FORMAT_VERSION,
         "classes": parts.classes,
         "recipe": asdict(parts.recipe),
+        "own_architecture": not is_ours(parts.base),
         "base_sha256": parts.origin.sha256,
         "base_included": not published,
         "trained_sha256": trained_hash,
@@ -128,6 +129,8 @@ def _read_recipe(config: dict[str, Any], architecture: Architecture | None) -> t
     if config["format_version"] == 1:
         architecture = architecture or find_architecture(format_1.network_of(document))
         document = format_1.migrated(document, architecture.side, config["base_sha256"] is not None)
+    elif config["own_architecture"] and architecture is None:
+        raise ValueError("the model is on an architecture of your own; give it to Detector.load as `architecture`")
     recipe = from_json(Specification, document)
     return recipe, architecture or find_architecture(recipe.network)
 

@@ -28,7 +28,11 @@ def assemble(base: Architecture, spec: Specification, classes: int) -> Model:
         trunk, canvas = SharedTrunk.of(base), PaddedCanvas(regions.image_side, base.mean, regions.round_pixels)
         neck = (Neck("neck", spec.head.channels, root=not base.signed),) if spec.head.channels else ()
         image_layers, region_layers = (trunk, *neck), scoring.head
-        roi = Pool(canvas, regions.grid, regions.margin, *trunk.cells(regions.image_side))
+        shapes = map(canvas.shape, [(1, 1), (3, 4), (4, 3)])
+        roi = Pool(canvas, regions.grid, regions.margin, tuple((shape, trunk.cells(shape)) for shape in shapes))
+    names = [layer.name for layer in (*base.trunk, *image_layers[1:], *scoring.head)]
+    if twice := [name for name in names if names.count(name) > 1]:
+        raise InputError(f"the detector would have two layers named {twice[0]}; rename the network's own")
     heads = Heads(*(stage.layer if stage.enabled else None for stage in (spec.svm, spec.regression)))
     model = Model(image_layers, SelectiveSearch(spec.proposals, spec.seed), roi, region_layers, heads, spec.precision)
     model.layers_for(heads)  # refuses a misspelt layer now, not after fine-tuning

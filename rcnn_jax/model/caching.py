@@ -4,12 +4,12 @@ from collections.abc import Callable
 
 import numpy as np
 
+from rcnn_jax.errors import InputError
 from rcnn_jax.images import load_image
 from rcnn_jax.model.inference import Prepared
 from rcnn_jax.storage import Arrays, Cache, digest
 
 STAGE = "maps"
-_LARGEST = np.finfo(np.float16).max
 
 
 class CachedMaps:
@@ -25,12 +25,15 @@ class CachedMaps:
         return self._keys[depth], image_hash, mirrored
 
     def fetch(self, image_hash: str, load: Callable[[], np.ndarray], mirrored: bool, depth: int) -> np.ndarray:
-        """float16: the output of the first `depth` image layers. At depth 0 it is the canvas, which is not kept."""
+        """The output of the first `depth` image layers, in float16 if it fits; at depth 0, the canvas."""
         if depth == 0:
             return self.prepared.model.roi.canvas.on_host(load()[:, :: -1 if mirrored else 1])
 
         def compute() -> Arrays:
             maps = self.prepared.advance(self.fetch(image_hash, load, mirrored, depth - 1), depth - 1, depth)
-            return {"maps": maps.clip(-_LARGEST, _LARGEST).astype(np.float16)}
+            largest = abs(maps).max()
+            if not np.isfinite(largest):
+                raise InputError("the trunk gave features that are not finite")
+            return {"maps": maps.astype(np.float16) if 0.01 < largest < 60_000 else maps}
 
         return self.cache.fetch(STAGE, self.key(image_hash, mirrored, depth), compute)["maps"]

@@ -13,8 +13,9 @@ from rcnn_jax.devices import on_cpu, replicate
 from rcnn_jax.model.inference import Prepared
 from rcnn_jax.model.stages import Model
 from rcnn_jax.networks import Conv, Layer, winograd
+from rcnn_jax.networks.architecture import users_code
 from rcnn_jax.networks.cpu_layers import WinogradConv, as_kind, rewritten, without_slow_cases
-from rcnn_jax.networks.layers import Weights, is_built_in, layer_of, leaves, weights_of
+from rcnn_jax.networks.layers import Weights, leaves, weights_of
 from rcnn_jax.networks.origin import checksums
 from rcnn_jax.regions.pooling import IntegralPool, Pool
 from rcnn_jax.regions.roi import Roi
@@ -42,7 +43,7 @@ def prepare(model: Model, weights: Weights) -> Prepared:
         )
     layers = fast.image_layers + fast.region_layers
     operands: dict[str, Any] = {
-        name: array for name, array in arrays.items() if layer_of(name) in ("svms", "regressors")
+        name: array for name, array in arrays.items() if name.startswith(("svms.", "regressors."))
     }
     for name, array in weights_of(layers, arrays).items():
         # Vectors cost nothing to keep exact, and each layer rounds them as its readable form does.
@@ -61,9 +62,7 @@ def fingerprint(model: Model, weights: Weights) -> str:
 
 def prepared_for(owner: object, model: Model, weights: Weights) -> Prepared:
     """`prepare`, remembered for as long as `owner` lives, and done again once weights or code have been edited."""
-    # Only a user's layers can change within a process, and a digest of ours too would take a tenth of a second.
-    foreign = [layer for layer in model.image_layers + model.region_layers if not is_built_in(layer)]
-    state = model, checksums(weights), digest(foreign)
+    state = model, checksums(weights), users_code(model.image_layers + model.region_layers)
     with _preparing:
         if owner not in _latest or _latest[owner][0] != state:
             _latest[owner] = state, prepare(model, weights)

@@ -78,6 +78,8 @@ class Model:
 
     def __call__(self, weights: Weights, pixels: Array, boxes: Array) -> Any:
         """The heads' output for `(N, 4)` boxes in an image of `(H, W, 3)` RGB in 0..255."""
+        if not len(boxes):  # layers need not take an empty batch
+            return jax.tree.map(lambda output: output[:0], self(weights, pixels, jnp.ones((1, 4))))
         maps = image_maps(self.image_layers, self.precision, weights, self.roi.canvas(pixels))
         regions = self.roi(maps, self.roi.windows(boxes, pixels.shape))
         return region_outputs(self.layers_for(self.heads), self.heads, self.precision, weights, regions)

@@ -2,8 +2,9 @@
 
 from rcnn_jax.networks.architecture import Architecture
 from rcnn_jax.networks.forward_pass import activations, forward
-from rcnn_jax.networks.layers import Conv, Dense, GridPool, Layer, LocalResponseNorm, MaxPool, Residual
+from rcnn_jax.networks.layers import Conv, Dense, GridPool, Layer, LocalResponseNorm, MaxPool
 from rcnn_jax.networks.network import ARCHITECTURES, Network, load_network
+from rcnn_jax.networks.resnet import Residual
 
 __all__ = [
     "ARCHITECTURES",

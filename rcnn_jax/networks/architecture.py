@@ -12,7 +12,8 @@ from jax import Array
 
 from rcnn_jax.errors import InputError
 from rcnn_jax.networks.forward_pass import forward
-from rcnn_jax.networks.layers import Dense, Layer, Shape, Weights, Window, weights_of
+from rcnn_jax.networks.layers import Dense, Layer, Shape, Weights, Window, is_built_in, weights_of
+from rcnn_jax.storage import digest
 
 Pixels = TypeVar("Pixels", np.ndarray, Array)
 Colour = tuple[float, float, float]
@@ -82,9 +83,18 @@ def up_to(layers: Sequence[Layer], name: str) -> tuple[Layer, ...]:
     return tuple(layers[: names.index(name) + 1])
 
 
-@lru_cache(maxsize=256)
 def trace_shapes(layers: tuple[Layer, ...], input_shape: Shape) -> tuple[dict[str, Shape], list[Shape]]:
     """Every weight's shape; and the input's shape, followed by every layer's output's. Nothing is computed."""
+    return _trace_shapes(layers, input_shape, users_code(layers))
+
+
+def users_code(layers: Sequence[Layer]) -> str:
+    """A digest of the layers that are not ours. Only those get edited within a process, and ours are slow to hash."""
+    return digest([layer for layer in layers if not is_built_in(layer)])
+
+
+@lru_cache(maxsize=256)
+def _trace_shapes(layers: tuple[Layer, ...], input_shape: Shape, _code: str) -> tuple[dict[str, Shape], list[Shape]]:
     weights: dict[str, Shape] = {}
     shapes = [input_shape]
     x: Any = jax.ShapeDtypeStruct(input_shape, jnp.float32)

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
@@ -21,14 +22,12 @@ _GREY = 128.0
 
 @dataclass(frozen=True)
 class Function(Layer):
-    function: FeatureFunction
-    structure: Any
-    """How the function's tree of weights is put together from the layer's own."""
+    function: Callable[[Weights, Array], Array]
+    """The user's function, made to take this layer's weights."""
     shapes: tuple[tuple[str, Shape], ...]
 
     def __call__(self, weights: Weights, x: Array) -> Array:
-        tree = jax.tree.unflatten(self.structure, [weights[name].astype(x.dtype) for name, _ in self.shapes])
-        maps = self.function(tree, x + _GREY)
+        maps = self.function({name: weights[name].astype(x.dtype) for name, _ in self.shapes}, x + _GREY)
         if np.ndim(maps) != 4 or len(maps) != len(x):
             raise InputError(f"a feature function must return (N, rows, columns, channels); got {np.shape(maps)}")
         return maps.astype(x.dtype)
@@ -40,9 +39,18 @@ class Function(Layer):
 def function_trunk(name: str, function: FeatureFunction, tree: Any, side: int) -> tuple[Architecture, Arrays]:
     """An architecture whose trunk is one layer, `features`, and the tree's arrays under that layer's name."""
     found, structure = jax.tree.flatten_with_path(tree)
-    weights = {
-        f"features.{jax.tree_util.keystr(path, simple=True, separator='.') or 'weight'}": np.array(leaf, np.float32)
-        for path, leaf in found
-    }
-    layer = Function("features", function, structure, tuple((key, array.shape) for key, array in weights.items()))
+    names = [f"features.{jax.tree_util.keystr(path, simple=True, separator='.') or 'weight'}" for path, _ in found]
+    leaves = dict(zip(names, (leaf for _, leaf in found), strict=True))
+    weights = {key: np.array(leaf, np.float32) for key, leaf in leaves.items() if _is_float(leaf)}
+    # Such as tables of indices. They are part of the function, and neither train nor are saved.
+    constants = {key: leaf for key, leaf in leaves.items() if key not in weights}
+
+    def with_flat_weights(flat: Weights, pixels: Array) -> Array:
+        return function(jax.tree.unflatten(structure, [(constants | dict(flat))[key] for key in names]), pixels)
+
+    layer = Function("features", with_flat_weights, tuple((key, array.shape) for key, array in weights.items()))
     return Architecture(name, (layer,), (GridPool("pool5"),), side, (_GREY,) * 3, (1, 1, 1), signed=True), weights
+
+
+def _is_float(leaf: Any) -> bool:
+    return jnp.issubdtype(np.asarray(leaf).dtype, jnp.floating)

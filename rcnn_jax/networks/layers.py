@@ -99,7 +99,7 @@ class Conv(Layer):
 
 
 @dataclass(frozen=True)
-class Residual(Layer):
+class ResidualBlock(Layer):
     """ReLU(path(x) + shortcut(x)) (He et al., 2016). Batch normalisation is folded into the convolutions."""
 
     path: tuple[Conv, ...]
@@ -228,14 +228,10 @@ def is_built_in(layer: Layer) -> bool:
     return own_code and all(map(is_built_in, layer.parts()))
 
 
-def layer_of(weight_name: str) -> str:
-    return weight_name.partition(".")[0]
-
-
 def weights_of(layers: Sequence[Layer], weights: Weights) -> dict[str, Any]:
     """The part of `weights` that belongs to these layers."""
-    names = {layer_of(layer.name) for layer in leaves(layers)}
-    return {name: array for name, array in weights.items() if layer_of(name) in names}
+    prefixes = tuple(f"{layer.name}." for layer in (*layers, *leaves(layers)))
+    return {name: array for name, array in weights.items() if name.startswith(prefixes)}
 
 
 def affine(x: Array, weight: Array | np.ndarray, bias: Array | np.ndarray) -> Array:

@@ -68,6 +68,12 @@ def find_architecture(name: str | Architecture) -> Architecture:
     return ARCHITECTURES[name]
 
 
+def is_ours(architecture: Architecture) -> bool:
+    """Whether its name is enough to have it again, whatever its number of classes."""
+    named = ARCHITECTURES.get(architecture.name)
+    return named is not None and named.with_classes(1) == architecture.with_classes(1)
+
+
 def load_network(
     name: str | Architecture,
     weights: str | PathLike[str] | None = "imagenet",
@@ -81,7 +87,7 @@ def load_network(
     architecture = find_architecture(name)
     if weights is None:
         arrays = initial_weights(architecture, seed, "he")
-        return Network(architecture, arrays, precision, Origin("random", None, checksums(arrays)))
+        return Network(architecture, arrays, precision, Origin("random", None, checksums(arrays), seed))
     path = locate_weights(architecture.name, fspath(weights))
     architecture, arrays = import_weights(path, architecture)
     origin = Origin("published" if weights == "imagenet" else "own", file_digest(path), checksums(arrays))

@@ -16,6 +16,8 @@ class Origin:
     sha256: str | None = None
     """Of the file, if there was one."""
     checksums: Mapping[str, str] = field(default_factory=dict, repr=False)
+    seed: int | None = None
+    """Of random weights."""
 
     def still(self, kind: str, weights: Weights) -> set[str]:
         """The names of the weights that came as this kind, and that nothing has changed since."""

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 
 from rcnn_jax.networks.architecture import Architecture
-from rcnn_jax.networks.layers import Conv, Dense, GridPool, Layer, MaxPool, Residual
+from rcnn_jax.networks.layers import Conv, Dense, GridPool, Layer, MaxPool, ResidualBlock
 
 Path = Callable[[str, int, int, tuple[int, int]], tuple[Conv, ...]]
 """A block's convolutions, from its name, width and stride, and the dilations before and after that stride."""
@@ -27,6 +27,18 @@ def _bottleneck(name: str, width: int, stride: int, dilations: tuple[int, int]) 
     )
 
 
+def Residual(
+    name: str, channels: int, stride: int = 1, projects: bool = False, dilations: tuple[int, int] = (1, 1)
+) -> ResidualBlock:
+    """ResNet-18's block, as a layer for an architecture of your own."""
+    return _block(name, _basic(name, channels, stride, dilations), stride, projects)
+
+
+def _block(name: str, path: tuple[Conv, ...], stride: int, projects: bool) -> ResidualBlock:
+    projection = Conv(f"{name}.shortcut", path[-1].channels, size=1, stride=stride, pad=0, relu=False)
+    return ResidualBlock(name, path, (projection,) if projects else ())
+
+
 def _trunk(path_of: Path, depths: Sequence[int], dilated: bool) -> Iterator[Layer]:
     """Dilation in place of the last stride gives the same units, twice as densely."""
     yield from (Conv("conv1", 64, size=7, stride=2, pad=3), MaxPool("pool1", pad=1))
@@ -36,9 +48,8 @@ def _trunk(path_of: Path, depths: Sequence[int], dilated: bool) -> Iterator[Laye
         for index in range(depth):
             name, stride = f"conv{stage}_{index + 1}", 2 // dilation if stage > 2 and index == 0 else 1
             path = path_of(name, 16 << stage, stride, (dilation if index else 1, dilation))
-            projection = Conv(f"{name}.shortcut", path[-1].channels, size=1, stride=stride, pad=0, relu=False)
-            yield Residual(name, path, () if projection.channels == channels else (projection,))
-            channels = projection.channels
+            yield _block(name, path, stride, projects=path[-1].channels != channels)
+            channels = path[-1].channels
 
 
 def _resnet(name: str, path_of: Path, depths: Sequence[int]) -> Architecture:

@@ -2,13 +2,23 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from rcnn_jax.networks.architecture import Architecture, Normalise, receptive_field, trace_shapes
 from rcnn_jax.networks.forward_pass import activations, forward
 from rcnn_jax.networks.layers import Layer, Shape, Weights, is_built_in
+
+
+class Cells(NamedTuple):
+    """The size of the maps' cells in a canvas's pixels, and where the first one starts."""
+
+    width: float
+    height: float
+    offset: float
 
 
 @dataclass(frozen=True)
@@ -36,14 +46,14 @@ class SharedTrunk(Layer):
     def parts(self) -> Sequence[Layer]:
         return self.layers
 
-    def cells(self, side: int) -> tuple[float, float]:
-        """The maps' stride, and where their first cell starts: a cell is centred on its receptive field."""
-        field = receptive_field(self.layers)
-        declared = field.stride, (field.size - field.stride) / 2 - field.pad
+    def cells(self, canvas: tuple[int, int]) -> Cells:
+        """Where the maps lie on a canvas of this shape. A cell is centred on its receptive field."""
+        field, size = receptive_field(self.layers), np.array(canvas)
+        declared = Cells(field.stride, field.stride, (field.size - field.stride) / 2 - field.pad)
         if is_built_in(self):
             return declared
-        # A user's layer may shrink the maps without saying how. Their sizes then tell.
-        small, large = (trace_shapes(self.layers, (1, length, length, 3))[1][-1][1] for length in (side, 2 * side))
-        if abs(large - small - side / field.stride) <= 1:
-            return declared
-        return round(side / max(large - small, 1)), 0
+        for window in (window for layer in self.layers for window in layer.windows()):
+            size = (size + 2 * window.pad - window.size) // window.stride + 1
+        _, rows, columns, _ = trace_shapes(self.layers, (1, *canvas, 3))[1][-1]
+        # A user's layer may resize the maps without saying how. They then cover the canvas evenly.
+        return declared if abs(size - (rows, columns)).max() <= 1 else Cells(canvas[1] / columns, canvas[0] / rows, 0)

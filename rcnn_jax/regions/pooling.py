@@ -12,6 +12,7 @@ from jax import Array
 from rcnn_jax.boxes import Boxes, grow, rescale
 from rcnn_jax.networks.architecture import Normalise
 from rcnn_jax.networks.layers import EXACT, Shape
+from rcnn_jax.networks.shared_trunk import Cells
 from rcnn_jax.regions.canvas import FULL_SIZE
 from rcnn_jax.regions.roi import Roi, paired
 from rcnn_jax.regions.warping import Warp
@@ -26,15 +27,15 @@ class Pool(Roi):
 
     grid: int
     margin: float
-    stride: float
-    offset: float
-    """Cell i of the maps spans the canvas's pixels from `offset + i * stride`, for one stride."""
+    cells: tuple[tuple[tuple[int, int], Cells], ...]
+    """How the maps lie on each shape of canvas."""
 
     def windows(self, boxes: Boxes, shape: Shape) -> Boxes:
-        fitted = self.canvas.fitted(shape)
-        rows, columns = (max(math.ceil((length - self.offset) / self.stride), 1) for length in fitted)
-        cells = (rescale(grow(boxes, self.margin), shape, fitted) - self.offset) / self.stride
-        return paired(cells, (0, 0, columns, rows))
+        height, width = fitted = self.canvas.fitted(shape)
+        cells = dict(self.cells)[self.canvas.shape(shape)]
+        size = np.array([cells.width, cells.height] * 2, np.float32)
+        visible = np.ceil((np.array([0, 0, width, height]) - cells.offset) / size - 1e-4).clip(min=1) * [0, 0, 1, 1]
+        return paired((rescale(grow(boxes, self.margin), shape, fitted) - cells.offset) / size, visible)
 
     def __call__(self, maps: Array, windows: Array) -> Array:
         rows = bin_overlaps(windows[..., 1::2], self.grid, maps.shape[0])

@@ -48,9 +48,10 @@ def batch_pieces(examples: Examples, settings: SgdSpec, step: int) -> Iterator[B
                 while available < size:
                     waiting = join_rows([waiting, next(blocks)]) if available else next(blocks)
                     available += examples.block_size
-                inputs, labels = take_rows(waiting, slice(size))
-                piece = Batch(inputs, labels, np.full(size, 1 / settings.batch, np.float32))
-                yield shard_rows(jax.tree.map(lambda array: pad_rows(array, length), piece), all_hosts=True)
+                # Padding repeats real examples: a blank one could give NaN, which no share of 0 cancels.
+                inputs, labels = take_rows(waiting, slice(size) if size == length else np.arange(length) % size)
+                shares = pad_rows(np.full(size, 1 / settings.batch, np.float32), length)
+                yield shard_rows(Batch(inputs, labels, shares), all_hosts=True)
                 waiting, available = take_rows(waiting, slice(size, None)), available - size
 
 

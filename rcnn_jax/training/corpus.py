@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cache, cached_property, partial
 from typing import TypeVar
 
 import numpy as np
@@ -88,13 +88,10 @@ class CorpusView:
             [(i, flip) for i, flip in views if not corpus.cache.has(STAGE, self._maps.key(corpus.hashes[i], flip, n))]
             for n in range(1, depth + 1)
         ]
-        shapes = (
-            self.prepared.model.maps_shape(corpus.dataset[index].shape, n)
-            for n, some in enumerate(absent, start=1)
-            for index, _ in some
-        )
-        corpus.cache.require_space(2 * sum(map(math.prod, shapes)))
-        for _ in corpus.map(
-            lambda view: self.maps(view[0], view[1], depth), absent[-1] if absent else [], "feature maps"
-        ):
+        model = self.prepared.model
+        size = cache(lambda canvas, n: 2 * math.prod(model.maps_shape(canvas, n)))
+        canvases = [model.roi.canvas.shape(sample.shape) for sample in corpus.dataset]
+        corpus.cache.require_space(sum(size(canvases[i], n) for n, some in enumerate(absent, 1) for i, _ in some))
+        missing = absent[-1] if absent else []
+        for _ in corpus.map(lambda view: self.maps(view[0], view[1], depth), missing, "feature maps"):
             pass

@@ -9,7 +9,7 @@ import numpy as np
 from rcnn_jax.model import Model
 from rcnn_jax.networks import Layer, Network
 from rcnn_jax.networks.initialise import initialise
-from rcnn_jax.networks.layers import Neck, Standardise, layer_of, weights_of
+from rcnn_jax.networks.layers import Neck, Standardise, weights_of
 from rcnn_jax.recipe import LossSettings, SamplingSettings
 from rcnn_jax.specification import SgdSpec
 from rcnn_jax.storage import Arrays, digest
@@ -67,7 +67,7 @@ def finetune(view: CorpusView, weights: Arrays, settings: FineTuning, log_folder
         problem, examples = _problem(view, settings, regions)
         shifts = initialise(SHIFTS.weight_shapes(model.feature_shape("fc7")), settings.seed, "2012")
         moved, history = descend(problem, weights | statistics | shifts, examples, cache, key, report)
-        kept = {name: array for name, array in moved.items() if layer_of(name) != SHIFTS.name and settings.sgd.steps}
+        kept = {name: array for name, array in moved.items() if name not in shifts and settings.sgd.steps}
         return statistics | kept | {"history": history}
 
     changed = cache.fetch("fine-tuning", key, compute)

@@ -16,7 +16,7 @@ from rcnn_jax.training.batches import Batch
 from rcnn_jax.training.sampling import TYPICAL_DELTAS, Targets
 from rcnn_jax.training.sgd import Problem
 
-SHIFTS = Dense("shifts", 4, relu=False)
+SHIFTS = Dense("fc7_shifts", 4, relu=False)
 """Regresses boxes from fc7 while fine-tuning, so that fc7 learns where objects are. The detector does not keep it."""
 
 _REGRESSED_IOU = 0.4

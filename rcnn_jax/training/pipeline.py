@@ -26,7 +26,7 @@ from rcnn_jax.training.corpus import Corpus, CorpusView
 from rcnn_jax.training.finetune import FineTuning, finetune, fit_neck, untrained_weights
 from rcnn_jax.training.mining import MiningRound, train_svms
 from rcnn_jax.training.regression import train_regressors
-from rcnn_jax.training.resolve import held_out, resolve
+from rcnn_jax.training.resolve import held_out, resolve, with_trunk_rates
 from rcnn_jax.training.widening import quality_of, widened
 
 log = logging.getLogger(__name__)
@@ -88,8 +88,7 @@ def run_stages(
     spare = held_out(dataset, spec.seed) if recipe.detection.threshold is None else []
     corpus = everything.select(sorted(set(range(len(dataset))) - set(spare)))
 
-    untrained = untrained_weights(model, base, spec.head.width is None, spec.seed)
-    weights, rounds = _fit(corpus, model, untrained, spec, log_folder)
+    weights, rounds = _fit(corpus, model, base, spec, log_folder)
     detector = Detector(dataset.classes, spec, base.architecture, weights, base.origin, short_hashes(everything.hashes))
     checking = everything.select(spare) if any((~dataset[index].difficult).any() for index in spare) else corpus
     if recipe.detection.threshold is None:
@@ -100,7 +99,7 @@ def run_stages(
 
 
 def _fit(
-    corpus: Corpus, model: Model, weights: Arrays, spec: Specification, log_folder: Path | None
+    corpus: Corpus, model: Model, base: Network, spec: Specification, log_folder: Path | None
 ) -> tuple[Arrays, list[MiningRound]]:
     """Each stage's result is rounded as it will be saved, so that later stages learn from the saved model."""
 
@@ -108,9 +107,10 @@ def _fit(
         # Vectors take no room to speak of, and rounding would undo a gain's small steps.
         return {prefix + n: (a.astype(spec.storage) if a.ndim > 1 else a).astype(np.float32) for n, a in arrays.items()}
 
-    weights = weights | rounded(fit_neck(corpus, model, weights))
+    weights = untrained_weights(model, base, spec.head.width is None, spec.seed)
+    weights |= rounded(fit_neck(corpus, model, weights))
     moves_image_layers = spec.trunk == "tuned" and bool(model.image_layers)
-    tuning = FineTuning(spec.sampling, spec.loss, spec.finetune, moves_image_layers, spec.seed)
+    tuning = FineTuning(spec.sampling, spec.loss, with_trunk_rates(spec, base), moves_image_layers, spec.seed)
     weights |= rounded(finetune(CorpusView(corpus, model, weights), weights, tuning, log_folder))
     view = CorpusView(corpus, model, weights)
     rounds: list[MiningRound] = []

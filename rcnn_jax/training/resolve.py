@@ -14,7 +14,7 @@ from rcnn_jax.networks.layers import weights_of
 from rcnn_jax.networks.transformer import attends
 from rcnn_jax.proposals.presets import spelt_out
 from rcnn_jax.recipe import OWN_WEIGHTS, WORKING_SIDE, Optimiser, ProposalSettings, Recipe, SgdSettings
-from rcnn_jax.specification import ProposalSpec, Specification, specified
+from rcnn_jax.specification import ProposalSpec, SgdSpec, Specification, specified
 
 _VOC_BOXES = 7500
 _TRUNK_RATES = {"momentum": 0.001, "adamw": 0.01}
@@ -32,6 +32,7 @@ def resolve(request: Recipe, dataset: Dataset, base: Network) -> Specification:
     names_trunk = names & {request.finetune.freeze, *(name for name, _ in request.finetune.layer_rates)}
     suited = {
         "trunk": "frozen" if is_shared and not names_trunk else "tuned",
+        "trunk_rate": _TRUNK_RATES[suited_optimiser(request.finetune)] if request.head.width else 1,
         "regions.image_side": image_side(dataset, architecture) if is_shared else 1024,
         "regions.input_side": architecture.side,
         "finetune.steps": int(np.clip(round(8000 / scarcity**0.75, -2), 300, 40_000)),
@@ -41,10 +42,11 @@ def resolve(request: Recipe, dataset: Dataset, base: Network) -> Specification:
         "detection.threshold": 0.0 if request.svm.enabled else 0.5,
     }
     recipe = request.updated({name: value for name, value in suited.items() if attrgetter(name)(request) is None})
-    recipe = recipe.updated({"finetune.layer_rates": _layer_rates(recipe, base)})
     _check(recipe)
     search = suited_search(request.proposals, dataset)
-    return specified(Specification, recipe, network=architecture.name, weights=_origin(base), proposals=asdict(search))
+    return specified(
+        Specification, recipe, network=architecture.name, weights=_origin(base, recipe.seed), proposals=asdict(search)
+    )
 
 
 def suited_search(request: ProposalSettings, dataset: Dataset) -> ProposalSpec:
@@ -88,24 +90,24 @@ def held_out(dataset: Dataset, seed: int) -> list[int]:
     return sorted(chosen)
 
 
-def _layer_rates(recipe: Recipe, base: Network) -> list[tuple[str, float]]:
-    """Those asked for, and those that freeze a trunk or keep a new head's rate from wrecking its trained layers."""
-    trunk, asked = base.architecture.trunk, dict(recipe.finetune.layer_rates)
-    if recipe.trunk == "frozen":
+def with_trunk_rates(spec: Specification, base: Network) -> SgdSpec:
+    """The settings of SGD, with `trunk` and `trunk_rate` as factors on the layers that they do not name."""
+    trunk, asked = base.architecture.trunk, dict(spec.finetune.layer_rates)
+    if spec.trunk == "frozen":
         # A frozen shared trunk takes no part in fine-tuning at all.
-        return list((asked | {layer.name: 0 for layer in trunk if recipe.regions.method == "warp"}).items())
-    gentle = _TRUNK_RATES[suited_optimiser(recipe.finetune)]
-    random = base.origin.still("random", base.weights)
-    trained = (layer for layer in trunk if weights_of([layer], base.weights).keys() - random)
-    return list(({layer.name: gentle for layer in trained if recipe.head.width} | asked).items())
+        rates = asked | {layer.name: 0 for layer in trunk if spec.regions.method == "warp"}
+    else:
+        random = base.origin.still("random", base.weights)
+        rates = {one.name: spec.trunk_rate for one in trunk if weights_of([one], base.weights).keys() - random} | asked
+    return replace(spec.finetune, layer_rates=tuple(rates.items()))
 
 
-def _origin(base: Network) -> str | None:
-    """How the base weights can be had again: published ones by name, and random ones by the seed."""
-    for kind, word in (("published", "imagenet"), ("random", None)):
-        if base.origin.still(kind, base.weights) == base.weights.keys():
-            return word
-    return OWN_WEIGHTS
+def _origin(base: Network, seed: int) -> str | None:
+    """How the base weights can be had again: published ones by name, and random ones by the recipe's seed."""
+    origin = base.origin
+    if origin.kind == "own" or origin.still(origin.kind, base.weights) != base.weights.keys():
+        return OWN_WEIGHTS
+    return "imagenet" if origin.kind == "published" else None if origin.seed == seed else OWN_WEIGHTS
 
 
 def _check(recipe: Recipe) -> None:

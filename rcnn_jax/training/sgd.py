@@ -18,7 +18,7 @@ from rcnn_jax.errors import InputError
 from rcnn_jax.networks import Layer, forward
 from rcnn_jax.networks.architecture import up_to
 from rcnn_jax.networks.cpu_layers import for_training
-from rcnn_jax.networks.layers import Weights, layer_of, weights_of
+from rcnn_jax.networks.layers import Weights, weights_of
 from rcnn_jax.recipe import Precision
 from rcnn_jax.specification import SgdSpec
 from rcnn_jax.storage import Arrays, Cache, digest
@@ -80,11 +80,11 @@ def optimiser(settings: SgdSpec) -> optax.GradientTransformation:
         return {name: gradient + penalties.get(name, 0) for name, gradient in gradients.items()}
 
     def scale(updates: Weights, _: Weights) -> Weights:
-        factors = dict(settings.layer_rates)
-        return {
-            name: update * factors.get(layer_of(name), 1) * (settings.bias_rate if name.endswith(".bias") else 1)
-            for name, update in updates.items()
-        }
+        def factor(name: str) -> float:
+            for_layer = next((one for layer, one in settings.layer_rates if name.startswith(f"{layer}.")), 1)
+            return for_layer * (settings.bias_rate if name.endswith(".bias") else 1)
+
+        return {name: update * factor(name) for name, update in updates.items()}
 
     rates = optax.stateless(scale), optax.scale_by_learning_rate(learning_rate(settings))
     if settings.optimiser == "adamw":
