@@ -73,6 +73,13 @@ PAIRED = {
         "train/images/1.jpg:cat",
     ),
     "another case and Unicode form": ("e\u0301.JPG", {"a.json": coco(("\xe9.jpg", "cat"))}, "e\u0301.JPG:cat"),
+    "converted images": ("a.png", {"a.json": coco(("a.jpg", "cat"))}, "a.png:cat"),
+    "a twin of another type": ("a.png b.jpg", {"a.json": coco(("a.jpg", "cat"), ("b.jpg", "dog"))}, "b.jpg:dog"),
+    "a YAML with VOC's folders": (
+        "JPEGImages/a.jpg",
+        {"annotations/a.txt": DOG_ROW, "data.yaml": f"train: JPEGImages\n{NAMES}"},
+        "JPEGImages/a.jpg:dog",
+    ),
     "a label named with the suffix": ("a.jpg a.png", {"a.jpg.xml": CAT, "a.png.xml": DOG}, "a.jpg:cat a.png:dog"),
     "<filename> between two": (
         "a.jpg a.png",
@@ -136,6 +143,12 @@ REFUSED = {
         "both label a, differently",
     ),
     "two class lists": ("a.jpg", {"a.txt": CAT_ROW, "coco.names": "x", "obj.names": "y"}, None, "different classes"),
+    "two YAMLs": (
+        "a.jpg",
+        {"a.txt": CAT_ROW, "x.yaml": "train: .\nnames: [x]", "y.yaml": "train: .\nnames: [y]"},
+        None,
+        r"x\.yaml and .*y\.yaml both label",
+    ),
     "formats that differ": ("a.jpg", CLASSES | {"a.xml": CAT, "a.txt": DOG_ROW}, None, r"a\.xml \(VOC\), .*a\.txt"),
     "a format that is not read": (
         "a.jpg b.jpg",
@@ -172,9 +185,18 @@ def test_a_label_folder_takes_the_class_list_beside_it(tmp_path):
     assert read(tmp_path, "truth") == "images/a.jpg:dog"
 
 
-def test_a_data_set_borrows_nothing_from_its_neighbours(tmp_path):
-    build(tmp_path, "other/images/a.jpg", {"mine/a.xml": CAT})
-    with pytest.raises(InputError, match="no images"):
+@pytest.mark.parametrize("labels", [{"truth/a.xml": DOG}, {"truth/a.json": coco(("a.jpg", "dog"))}])
+def test_a_label_folder_takes_the_only_pictures_beside_it(tmp_path, labels):
+    build(tmp_path, "frames/a.jpg", labels | {"notes/a.md": ""})
+    assert read(tmp_path, "truth") == "frames/a.jpg:dog"
+
+
+@pytest.mark.parametrize(
+    ("images", "files"), [("other/images/a.jpg", {}), ("other/a.jpg", {"other/a.xml": DOG}), ("x/a.jpg y/b.jpg", {})]
+)
+def test_a_data_set_borrows_nothing_from_its_neighbours(tmp_path, images, files):
+    build(tmp_path, images, files | {"mine/a.xml": CAT})
+    with pytest.raises(InputError, match=r"no images.*give a folder that holds both"):
         load_dataset(tmp_path / "mine")
 
 

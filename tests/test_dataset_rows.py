@@ -226,3 +226,43 @@ def test_a_table_without_a_header_may_be_in_any_language(tmp_path):
 def test_check_fails_when_nothing_is_labelled(tmp_path):
     build(tmp_path, "a.jpg b.jpg", {"a.xml": CAT, "test.txt": "b"})
     assert rcnn("check", tmp_path, "--split", "test") == 1
+
+
+@pytest.mark.parametrize("rest", [".2 .3 .98 .4 .6 .87", ".2 .3 .98 .4 .6 .87 .2 .4 .9 .77", ".2 .3 1 .4 .6 1 7"])
+def test_keypoints_with_scores_are_no_polygon(tmp_path, rest):
+    with pytest.raises(InputError, match="kpt_shape"):
+        one_image(tmp_path, "a.txt", f"0 .3 .5 .4 .5 {rest}")
+    assert read(build(tmp_path, "", {"a.yaml": f"kpt_shape: [2, 3]\n{NAMES}"})) == "a.jpg:cat"
+
+
+@pytest.mark.parametrize(
+    ("table", "cause"),
+    [
+        ("a.jpg,1,10,20,50,60", "file,class,x1,y1,x2,y2; say which in a header"),
+        ("file,class,x,y,width,height,width,height\na.jpg,cat,10,20,40,40,100,80", "two columns .* 'width'"),
+        ("file,class,x1,y1,x2,y2\na.jpg,cat,10,5,20,5,50,5,60,5", "row 2 has more cells"),
+        ("a.jpg,40,40,cat,10,20,50,60\na.jpg,10,10,cat,10,20,20,30", "row 2: a.jpg has another size"),
+    ],
+)
+def test_a_table_in_doubt_stops_only_its_own_reading(tmp_path, table, cause):
+    build(tmp_path, "a.jpg", {"bad.csv": table, "good.csv": "a.jpg,10,20,50,60,1"})
+    with pytest.raises(InputError, match=cause):
+        load_dataset(tmp_path / "bad.csv")
+    assert read(tmp_path, "good.csv") == "a.jpg:1"
+
+
+def studio_export(**data):
+    value = {"x": 10, "y": 25, "width": 40, "height": 50, "rectanglelabels": ["cat"]}
+    return [{"id": 1, "data": data, "annotations": [{"result": [{"type": "rectanglelabels", "value": value}]}]}]
+
+
+def test_label_studio_finds_a_name_that_uploading_tidied(tmp_path):
+    build(tmp_path, "a.jpg", {"a.json": studio_export(image="/data/upload/1/abcdef12-my_cat_1.jpg")})
+    (tmp_path / "a.jpg").rename(tmp_path / "my cat (1).jpg")
+    assert read(tmp_path) == "my cat (1).jpg:cat"
+
+
+def test_label_studio_does_not_guess_among_a_tasks_pictures(tmp_path):
+    assert read(build(tmp_path, "a.jpg b.jpg", {"a.json": studio_export(before="a.jpg", image="b.jpg")})) == "b.jpg:cat"
+    with pytest.raises(InputError, match="several images"):
+        one_image(tmp_path, "a.json", studio_export(left="a.jpg", right="b.jpg"))

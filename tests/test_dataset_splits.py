@@ -34,6 +34,8 @@ def devkit(root, ids, **lists):
         ("test_project/train/a test_project/valid/b", "a", "b"),
         ("day1/a day2/b test/c", "ab", "c"),
         ("train/a unseen/b", "a", "b"),
+        ("traindata/a testimages/b", "a", "b"),
+        ("petsTrain/a petsVal/b", "a", "b"),
         ("contest/a valve/b", "ab", "ab"),
     ],
 )
@@ -129,3 +131,46 @@ def test_an_image_without_labels_is_background_unless_another_split_labels_it(tm
 def test_the_devkits_lists_for_the_class_train_are_no_training_split(tmp_path):
     devkit(tmp_path, "abc", trainval="a\nb", test="c", train_trainval="a 1\nb -1", train_test="c 1", train_val="b 1")
     assert (stems(tmp_path, prefer=TRAINING), stems(tmp_path, "val")) == ("a", "b")
+
+
+@pytest.mark.parametrize(
+    "classes", [{"buses": "bus", "train": "train"}, {"people": "person", "test_tubes": "test tube"}]
+)
+def test_a_class_folder_is_known_by_what_it_shows(tmp_path, classes):
+    labels = {f"{folder}/{stem}.xml": xml(name) for stem, (folder, name) in zip("ab", classes.items(), strict=True)}
+    build(tmp_path, " ".join(labels).replace(".xml", ".jpg"), labels)
+    assert stems(tmp_path, prefer=TRAINING) == stems(tmp_path, prefer=SCORING) == "ab"
+
+
+def test_a_training_split_may_show_some_trains(tmp_path):
+    beside(tmp_path, "train/a train/b train/c unseen/d", {"train/a.xml": xml("train")})
+    assert stems(tmp_path, prefer=TRAINING) == "abc"
+    assert "label folders in no split, left out: 1" in load_dataset(tmp_path, prefer=TRAINING).summary()
+
+
+@pytest.mark.parametrize(
+    ("config", "trained", "scored"),
+    [
+        ("train: train/images", "a", "b"),
+        ("test: test/images", "a", "b"),
+        ("train: train/images\nval: gone/val", "a", "b"),
+        ("train: [train/images, test/images]", "ab", "ab"),
+    ],
+)
+def test_a_split_that_the_yaml_omits_is_still_held_out(tmp_path, config, trained, scored):
+    images = "train/images/a.jpg test/images/b.jpg other/test/images/c.jpg"
+    labels = dict.fromkeys(images.replace("images", "labels").replace(".jpg", ".txt").split(), CAT_ROW)
+    build(tmp_path, images, labels | {"data.yaml": f"{config}\n{NAMES}"})
+    assert (stems(tmp_path, prefer=TRAINING), stems(tmp_path, prefer=SCORING)) == (trained, scored)
+
+
+def test_a_list_may_have_a_prefix(tmp_path):
+    lists = {"autosplit_train.txt": "./a.jpg\r\n", "autosplit_test.txt": "./b.jpg", "log_val.txt": "epoch 1"}
+    beside(tmp_path, "a b", lists)
+    assert (stems(tmp_path, prefer=TRAINING), stems(tmp_path, prefer=SCORING)) == ("a", "b")
+
+
+def test_tables_divide_the_xml_that_they_were_made_from(tmp_path):
+    tables = {"data/train_labels.csv": "a.jpg,10,20,50,60,cat", "data/test_labels.csv": "b.jpg,10,20,50,60,cat"}
+    beside(tmp_path, "a b", tables)
+    assert (read(tmp_path, prefer=TRAINING), read(tmp_path, prefer=SCORING)) == ("a.jpg:cat", "b.jpg:cat")

@@ -4,13 +4,16 @@ import os
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from functools import cached_property
-from itertools import takewhile
+from itertools import islice, takewhile
 from pathlib import Path, PureWindowsPath
 
 from rcnn_jax.datasets.parsing import opening_keys
 from rcnn_jax.datasets.words import LABEL_WORDS, folded, is_only_a_split, subject, words
 from rcnn_jax.images import is_image_file
 from rcnn_jax.storage.outputs import without_outputs
+
+# How many files of a neighbouring folder are looked at to tell whether it holds pictures.
+_GLANCE = 100
 
 
 def walk(root: Path) -> Iterator[Path]:
@@ -56,6 +59,8 @@ class Tree:
             beside = (one for one in sorted(root.glob("*")) if one == folder or _is_role_folder(one))
             files = list(takewhile(lambda path: path.parent == root, walk(root)))
             files += [path for one in beside for path in walk(one)]
+            if not any(map(is_image_file, files)):
+                files += _only_pictures_in(root, {path.suffix for path in self.files})
         else:
             return
         if any(map(is_image_file, files)):
@@ -82,6 +87,16 @@ class Tree:
     def json_keys(self) -> dict[Path, set[str]]:
         """The keys near the start of each JSON file, which tell its format."""
         return {path: opening_keys(path) for path in self.with_suffix(".json")}
+
+
+def _only_pictures_in(root: Path, label_suffixes: set[str]) -> list[Path]:
+    """The files of a folder of any name, if no other in `root` has pictures and it is no data set of its own."""
+    folders = (one for one in root.glob("[!.]*/") if any(map(is_image_file, islice(walk(one), _GLANCE))))
+    found = list(islice(folders, 2))
+    if len(found) != 1 or any(_is_role_folder(one) and not is_only_a_split(one.name) for one in found[0].glob("*/")):
+        return []
+    files = list(walk(found[0]))
+    return files if label_suffixes.isdisjoint(path.suffix for path in files) else []
 
 
 def _is_label_folder(folder: Path) -> bool:

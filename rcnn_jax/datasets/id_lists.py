@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
 
-from rcnn_jax.datasets.folders import Tree, by_folder, plain
+from rcnn_jax.datasets.folders import Tree, by_folder, path_parts, plain
 from rcnn_jax.datasets.pairing import Pairing
-from rcnn_jax.datasets.parsing import read_lines
+from rcnn_jax.datasets.parsing import opening, read_lines
 from rcnn_jax.datasets.records import Record
 from rcnn_jax.datasets.words import SPLITS, folded, is_only_a_split, split_named, subject, words
 from rcnn_jax.errors import InputError
@@ -19,21 +19,28 @@ _MAX_EXTRA_COLUMNS = 3
 def find_lists(tree: Tree, split: str) -> list[Path]:
     """A split's list in each devkit's `ImageSets/Main`, or else those nearest the top of the folder."""
     wanted = folded(split.removesuffix(".txt"))
+    wanted = SPLITS.get(wanted, wanted)
     ranks = {}
     for path in tree.with_suffix(".txt"):
-        if folded(path.stem) not in tree.image_names and (fit := _fit(path, SPLITS.get(wanted, wanted))) is not None:
+        if folded(path.stem) not in tree.image_names and (fit := _fit(tree, path, wanted)) is not None:
             ranks[path] = fit, 0 if path.parent.name == "Main" else len(path.parts)
     best = min(ranks.values(), default=None)
     return [path for path, rank in ranks.items() if rank == best]
 
 
-def _fit(path: Path, split: str) -> int | None:
-    """Best is `val.txt`, then `val2017_list.txt`, then a class's `Main/cat_val.txt`, which is all that VoTT writes."""
+def _fit(tree: Tree, path: Path, split: str) -> int | None:
+    """Best is `val.txt`, then `val2017_list.txt`, then VoTT's `Main/cat_val.txt` or `autosplit_val.txt`."""
     if SPLITS.get(folded(path.stem), folded(path.stem)) == split:
         return 0
     if is_only_a_split(path.stem) and split_named([path.stem]) == split and path.parent.name != "Main":
         return 1
-    return 2 if path.parent.name == "Main" and words(" ".join(subject([path.stem])))[-1:] == (split,) else None
+    if words(" ".join(subject([path.stem])))[-1:] != (split,):
+        return None
+    if path.parent.name == "Main":
+        return 2
+    # Elsewhere such a name may be a log's, or a part of a split that has its own folder.
+    lists_images = tree.image_names.intersection(map(folded, path_parts(opening(path).partition("\n")[0])[-1:]))
+    return 2 if lists_images and not any(split_named(tree.parts(folder)) == split for folder in tree.images) else None
 
 
 def listed(tree: Tree, records: Sequence[Record], lists: Sequence[Path]) -> list[Record]:

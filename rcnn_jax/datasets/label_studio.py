@@ -47,18 +47,28 @@ def _read(tree: Tree, path: Path) -> Annotations:
 
 def _image_path(task: Any) -> str:
     """The task's image is a URL, under a key that the project chose."""
-    for value in task.get("data", task).values():
+    images: dict[str, str] = {}
+    for key, value in task.get("data", task).items():
         if isinstance(value, str):
             url = urlsplit(value)
             for path in (*parse_qs(url.query).get("d", ()), unquote(url.path), value):
                 if is_image_file(Path(path)):
-                    return re.sub(r"^/data/upload/(\d+/)?", "", path)
-    raise ValueError(f"the task {task.get('id')} names no image file")
+                    images.setdefault(key, re.sub(r"^/data/upload/(\d+/)?", "", path))
+    if not images:
+        raise ValueError(f"the task {task.get('id')} names no image file")
+    first = images.get("image") or next(iter(images.values()))
+    if "image" not in images and not all(first.endswith(Path(path).name) for path in images.values()):
+        raise ValueError(f"the task {task.get('id')} names several images; call the labelled one `image`")
+    return first
 
 
 def _local_names(tree: Tree, paths: list[str]) -> list[str]:
-    """Uploading puts eight hex digits before a name. They are dropped if the file lacks them and no clash results."""
+    """Uploading tidies a name and puts eight hex digits before it. That is undone if the files need it, and can be."""
+    tidied = defaultdict(set)
+    for name in (image.name for images in tree.images.values() for image in images):
+        tidied[re.sub(r"[^-\w.]", "", name.replace(" ", "_"))].add(name)
     originals = [re.sub(r"(^|/)[0-9a-f]{8}-(?=[^/]+$)", r"\1", path) for path in paths]
+    originals = [min(tidied[path]) if len(tidied[path]) == 1 else path for path in originals]
     uploads = defaultdict(list)
     for path, original in zip(paths, originals, strict=True):
         uploads[original].append(path)

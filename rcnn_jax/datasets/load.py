@@ -53,11 +53,14 @@ def load_dataset(
     options = ", ".join(f"{way_to_give(one, found)} ({one.format.name})" for one in found)
     try:
         first, *others = [reader.read(found[0]), *(replace(reader, errors=[]).read(one) for one in found[1:])]
+        # Tables made from XML files are often all that tells the splits apart.
+        if divided := next((other for other in others if other.split and not first.split), None):
+            others = [replace(reader, prefer=(), errors=[]).read(one) for one in found[1:]]
     except InputError as error:
         raise InputError(f"{error}. It holds labels in several formats; you can give one of {options}") from error
     if not all(_agree(first, other) for other in others):
         raise InputError(f"{path}: holds labels in several formats, which differ; give one of {options}")
-    return first
+    return _within(first, divided) if divided else first
 
 
 @dataclass(frozen=True)
@@ -96,9 +99,10 @@ class _Reader:
         if is_one_file and is_for_scoring and annotations.records:
             return annotations.records
         if not present:
-            cause = (
-                f"{missing[0].file} labels {missing[0].written}, which is not there" if missing else "none is listed"
-            )
+            cause = "none is listed"
+            if missing:
+                cause = f"{missing[0].file} labels {missing[0].written}, which is not there"
+                cause += "" if self.tree.images else "; give a folder that holds both the labels and the images"
             raise InputError(f"{self.tree.given}: no images{f' in the split {split}' if split else ''}; {cause}")
         if is_one_file:
             notes += [Note("listed images that are not there", _image(record)) for record in missing]
@@ -161,6 +165,14 @@ def _respelt(
         objects = [one._replace(name=usual.get(one.name, one.name)) for one in labels.objects]
         result.append((file, labels._replace(objects=objects)))
     return result
+
+
+def _within(whole: Dataset, part: Dataset) -> Dataset:
+    """The images of another format's split."""
+    paths = {plain(file.path) for file in part.files}
+    samples = tuple(sample for sample in whole if plain(sample.path) in paths)
+    files = tuple(file for file in whole.files if plain(file.path) in paths)
+    return replace(whole, samples=samples, files=files, split=part.split)
 
 
 def _agree(first: Dataset, second: Dataset) -> bool:

@@ -122,6 +122,10 @@ class _ByName:
         for record, (address, _) in zip(records, located, strict=True):
             if record.image:
                 self.used[address.home].add(record.image.parent)
+        # Where a home's labels found nothing, its images may have been converted to another file type.
+        for number, (address, name) in self.waiting.items():
+            if address.home not in self.used and name not in pairing.tree.image_names and is_image_file(Path(name)):
+                self.waiting[number] = address, Path(name).stem
         taken, names = {record.image for record in records}, {name for _, name in self.waiting.values()}
         self.free = {
             (image, name): pairing.subjects[folder]

@@ -1,7 +1,8 @@
 """Which images a split holds, and which split a command takes by default."""
 
-from collections import defaultdict
+from collections import Counter
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import cache, cached_property
 from pathlib import Path
@@ -71,9 +72,11 @@ class Splits:
                 folders = {path.parent for path in lists}
                 lists = sorted(lists + [one for one in find_lists(self.tree, "trainval") if one.parent not in folders])
             return self._listed(named or self.sources, lists)
-        if named:
-            return self.catalogue.read(named)
         unnamed = tuple(one for one in self.sources if not one.split and not self._split_of(one.path))
+        if named:
+            found = self.catalogue.read(named)
+            passed = [Note("label folders in no split, left out", one.path) for one in unnamed if one.files]
+            return replace(found, notes=found.notes + passed) if folded(name) in SPLITS else found
         folders = {folder for folder in self.tree.images if self._is_in(folder, name)}
         whole = self.catalogue.read(unnamed if folders else ())
         records = [record for record in whole.records if record.image and record.image.parent in folders]
@@ -113,22 +116,34 @@ class Splits:
         return None
 
     def _is_class_folder(self, above: tuple[str, ...], name: str) -> bool:
-        beside = self._plain_folders.get(subject(above))
-        return bool(beside and words(name) in self._classes and beside & self._classes)
+        """It lies beside a folder that is no split, and most of its images show what it is named after."""
+        place = subject(above)
+        return place in self._mixed_places and _noun(name) in self._classes and self._votes[subject([*above, name])] > 0
 
     @cached_property
-    def _classes(self) -> set[tuple[str, ...]]:
-        return set(map(words, set(self.catalogue.class_names)))
+    def _classes(self) -> set[str]:
+        return set(map(_noun, set(self.catalogue.class_names)))
 
     @cached_property
-    def _plain_folders(self) -> dict[tuple[str, ...], set[tuple[str, ...]]]:
-        """For each place, the folders of images in it whose names say no split and no role."""
-        folders = defaultdict(set)
-        for parts in map(self.tree.parts, self.tree.images):
-            for depth, name in enumerate(parts):
-                if subject([name]) and not split_named([name]):
-                    folders[subject(parts[:depth])].add(words(name))
-        return folders
+    def _mixed_places(self) -> set[tuple[str, ...]]:
+        """The places that hold a folder of images whose name says no split and no role."""
+        return {
+            subject(parts[:depth])
+            for parts in map(self.tree.parts, self.tree.images)
+            for depth, name in enumerate(parts)
+            if subject([name]) and not split_named([name])
+        }
+
+    @cached_property
+    def _votes(self) -> Counter[tuple[str, ...]]:
+        """For each folder, how many more of its images have boxes of the class of its name than only others."""
+        votes: Counter[tuple[str, ...]] = Counter()
+        for record in self.catalogue.read(self.sources).records:
+            with suppress(InputError):
+                if record.image and record.labels and (shown := {_noun(one.name) for one in record.labels().objects}):
+                    about = subject(self.tree.parts(record.image.parent))
+                    votes.update({about[: n + 1]: 1 if _noun(name) in shown else -1 for n, name in enumerate(about)})
+        return votes
 
     def _choices(self) -> str:
         paths = [*(source.path for source in self.sources), *self.tree.images]
@@ -145,6 +160,11 @@ def _answers_to(own: str, name: str) -> bool:
     if folded(name) in SPLITS:
         return split_named([own]) == SPLITS[folded(name)]
     return f" {' '.join(words(name))} " in f" {' '.join(words(own))} "
+
+
+def _noun(name: str) -> str:
+    """The same for the class `test tube` and the folder `test_tubes`."""
+    return " ".join(words(name)).removesuffix("s")
 
 
 def _has_labels(annotations: Annotations) -> bool:

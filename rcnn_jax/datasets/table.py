@@ -8,12 +8,13 @@ from collections.abc import Iterator, Sequence
 from functools import partial
 from itertools import islice
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, NoReturn
 
 from rcnn_jax.datasets.folders import Tree
 from rcnn_jax.datasets.outlines import centred_box
 from rcnn_jax.datasets.parsing import flag, number, opening, reading, stated_shape
 from rcnn_jax.datasets.records import Annotations, Labels, Object, Record, Source
+from rcnn_jax.errors import InputError
 from rcnn_jax.images import is_image_file
 
 # The headings of each column, the best first, without case, spaces or punctuation.
@@ -57,13 +58,27 @@ class Layout(NamedTuple):
 def find(tree: Tree) -> list[Source]:
     sources = []
     for path in tree.with_suffix(".csv", ".tsv"):
-        if layout := _layout(opening(path)):
-            splits: dict[str, list[tuple[int, Row]]] = defaultdict(list)
-            for line, row in _rows(path, layout):
-                splits[row.get("split", "")].append((line, row))
-            splits = splits or {"": []}  # a header alone still counts, so that it is named as empty
-            sources += [Source(path, partial(_read, path, name, rows), name or None) for name, rows in splits.items()]
+        try:
+            sources += [
+                Source(path, partial(_read, path, name, rows), name or None) for name, rows in _by_split(path).items()
+            ]
+        except InputError as error:  # it stops only whoever asks for this table
+            sources.append(Source(path, partial(_fail, error)))
     return sources
+
+
+def _fail(error: InputError) -> NoReturn:
+    raise error
+
+
+def _by_split(path: Path) -> dict[str, list[tuple[int, Row]]]:
+    splits: dict[str, list[tuple[int, Row]]] = defaultdict(list)
+    with reading(path):
+        if not (layout := _layout(opening(path))):
+            return {}
+        for line, row in _rows(path, layout):
+            splits[row.get("split", "")].append((line, row))
+    return splits or {"": []}  # a header alone still counts, so that it is named as empty
 
 
 def _split_cells(text: str, delimiter: str) -> Iterator[list[str]]:
@@ -78,16 +93,17 @@ def _layout(text: str) -> Layout | None:
         for index, cells in enumerate(rows):
             if columns := _columns_by_heading(cells):
                 return Layout(delimiter, index + 1, columns)
-            if columns := _columns_by_content(cells):
+            if orders := _orders_by_content(cells):
                 start = next(n for n, row in enumerate(rows) if any(is_image_file(Path(cell)) for cell in row))
                 # A header that we do not know may mean any order.
                 has_header = any(sum(map(bool, row)) > 3 for row in rows[:start])
-                return None if has_header else Layout(delimiter, start, columns)
+                return None if has_header else Layout(delimiter, start, _only_order(orders, rows[index:]))
     return None
 
 
 def _columns_by_heading(cells: list[str]) -> dict[str, int] | None:
-    free = {re.sub(r"\(.*\)|[\W_]", "", cell.lower()): index for index, cell in enumerate(cells)}
+    names = [re.sub(r"\(.*\)|[\W_]", "", cell.lower()) for cell in cells]
+    free = {name: index for index, name in enumerate(names)}
     if {"x0", "x1"} <= free.keys():  # here x1 is the far side
         free = {{"x1": "x2", "y1": "y2"}.get(heading, heading): index for heading, index in free.items()}
     columns: dict[str, int] = {}
@@ -96,27 +112,50 @@ def _columns_by_heading(cells: list[str]) -> dict[str, int] | None:
         # Beside two corners, `width` is the image's.
         if heading and not (column in ("w", "h") and "x2" in columns):
             columns[column] = free.pop(heading)
-    return (
-        columns if {"file", "class"} <= columns.keys() and any(set(box) <= columns.keys() for box in _BOXES) else None
-    )
+    if not {"file", "class"} <= columns.keys() or not any(set(box) <= columns.keys() for box in _BOXES):
+        return None
+    if repeated := [cells[index] for index in columns.values() if names.count(names[index]) > 1]:
+        raise ValueError(f"two columns have the heading {repeated[0]!r}; rename one")
+    return columns
 
 
-def _columns_by_content(cells: list[str]) -> dict[str, int] | None:
-    filled = [index for index, cell in enumerate(cells) if cell]
+def _orders_by_content(cells: list[str]) -> list[dict[str, int]]:
+    filled, orders = [index for index, cell in enumerate(cells) if cell], []
     for names in map(str.split, _HEADERLESS):
         if len(filled) == len(names):
             row = {name: cells[index] for name, index in zip(names, filled, strict=True)}
             numbers = (cell for name, cell in row.items() if name not in ("file", "class"))
             if is_image_file(Path(row["file"])) and all(re.fullmatch(r"[-+\d.,eE]+", cell) for cell in numbers):
-                return dict(zip(names, filled, strict=True))
-    return None
+                orders.append(dict(zip(names, filled, strict=True)))
+    return orders
+
+
+def _only_order(orders: list[dict[str, int]], rows: list[list[str]]) -> dict[str, int]:
+    """Where classes are numbers, a row fits several orders, and only boxes that make no sense tell them apart."""
+
+    def fits(order: dict[str, int]) -> bool:
+        try:
+            for cells in rows:
+                if len(cells) > max(order.values()) and is_image_file(Path(cells[order["file"]])):
+                    _objects({name: cells[index] for name, index in order.items()})
+        except ValueError:
+            return False
+        return True
+
+    first, *others = list(filter(fits, orders)) or orders[:1]
+    if others:
+        raise ValueError(f"its columns may be {','.join(first)} or {','.join(others[0])}; say which in a header")
+    return first
 
 
 def _rows(path: Path, layout: Layout) -> list[tuple[int, Row]]:
     """Each row with its number, but for empty ones and repeats of the header."""
-    with reading(path):
-        table = list(_split_cells(path.read_text("utf-8-sig"), layout.delimiter))
-    header = table[layout.start - 1] if layout.start else None
+    table = list(_split_cells(path.read_text("utf-8-sig"), layout.delimiter))
+    header = table[layout.start - 1] if layout.start else []
+    width = max(len(header), max(layout.columns.values()) + 1)
+    for line, cells in enumerate(table[layout.start :], start=layout.start + 1):
+        if any(map(str.isdecimal, cells[width:])):
+            raise ValueError(f"row {line} has more cells than there are columns; if its commas are decimal, use points")
     return [
         (line, {name: cells[index] if index < len(cells) else "" for name, index in layout.columns.items()})
         for line, cells in enumerate(table, start=1)
@@ -126,13 +165,15 @@ def _rows(path: Path, layout: Layout) -> list[tuple[int, Row]]:
 
 def _read(path: Path, subset: str, rows: list[tuple[int, Row]]) -> Annotations:
     objects: dict[str, list[Object]] = defaultdict(list)
-    shapes = {}
+    shapes: dict[str, tuple[int, int] | None] = {}
     with reading(path):
         for line, row in rows:
             try:
                 objects[row["file"]] += _objects(row)
                 if row.get("height") and row.get("width"):
-                    shapes[row["file"]] = stated_shape(_number(row, "height"), _number(row, "width"))
+                    shape = stated_shape(_number(row, "height"), _number(row, "width"))
+                    if shape and shapes.setdefault(row["file"], shape) != shape:
+                        raise ValueError(f"{row['file']} has another size in an earlier row; are these the box's?")
             except ValueError as error:
                 raise ValueError(f"row {line}: {error}") from error
     labels = {name: partial(Labels, path, found, shapes.get(name)) for name, found in objects.items()}

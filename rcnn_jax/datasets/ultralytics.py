@@ -9,7 +9,7 @@ from rcnn_jax.datasets.folders import Tree, path_parts, plain, walk
 from rcnn_jax.datasets.pairing import Pairing
 from rcnn_jax.datasets.parsing import class_name, opening, read_lines, read_yaml, reading
 from rcnn_jax.datasets.records import Annotations, Labels, Record, Source
-from rcnn_jax.datasets.words import SPLITS, folded, split_named
+from rcnn_jax.datasets.words import LABEL_WORDS, PICTURE_WORDS, SPLITS, folded, split_named
 from rcnn_jax.datasets.yolo_rows import read_labels, refuse_plain_keypoints
 from rcnn_jax.images import is_image_file
 
@@ -46,7 +46,29 @@ def find_splits(tree: Tree, path: Path, config: dict[str, Any]) -> list[Source]:
             splits.setdefault(key, []).append(place)
         elif split_named([key]):
             notes.append(Note(f"places of {key} images that are not there", written[entry]))
+    for key, folder in _unlisted(tree, splits):
+        splits.setdefault(key, []).append(folder)
+        notes.append(Note(f"folders that the YAML does not list, read as {key}", folder))
     return [Source(path, partial(_read, tree, path, config, found, notes), key) for key, found in splits.items()]
+
+
+def _unlisted(tree: Tree, splits: dict[str, list[Path]]) -> list[tuple[str, Path]]:
+    """Labelled folders of a split that the YAML lacks, whose paths differ from a listed one's only in the split."""
+
+    def but_for_split(folder: Path) -> tuple[str, ...]:
+        return tuple(part for part in plain(folder).parts if not split_named([part]))
+
+    known = {None, *(split_named([key]) for key in splits)}
+    others = {folder: key for folder in tree.images if (key := split_named(tree.parts(folder))) and key not in known}
+    places = [place for found in splits.values() for place in found if others]
+    listed = {plain(one.image.parent) for place in places for one in _images(tree, place) if one.image}
+    patterns = set(map(but_for_split, listed))
+    return [
+        (key, folder)
+        for folder, key in others.items()
+        if plain(folder) not in listed and but_for_split(folder) in patterns
+        if _label_files(folder).keys() & {image.stem for image in tree.images[folder]}
+    ]
 
 
 def _entries(config: dict[str, Any]) -> list[tuple[str, str]]:
@@ -95,7 +117,8 @@ def _read(tree: Tree, path: Path, config: dict[str, Any], places: list[Path], no
         # An image with no file is background, unless the whole split has none.
         background = partial(Labels, record.image or path, []) if is_labelled else None
         labels = partial(read_labels, file, classes, "kpt_shape" in config) if file else background
-        annotations.records.append(record._replace(labels=labels))
+        # The YAML names the classes, so it is two YAMLs that must agree about an image.
+        annotations.records.append(record._replace(labels=labels, file=path if record.image else record.file))
     for folder in dict.fromkeys(record.image.parent for record in records if record.image):
         stems = {image.stem for image in folder.iterdir() if is_image_file(image)}
         lone = (file for stem, file in label_files(folder).items() if stem not in stems)
@@ -116,9 +139,11 @@ def _label_files(image_folder: Path) -> dict[str, Path]:
     """By stem: the files in the folder with `labels` in place of the last `images`, or else beside the images."""
     folders = [image_folder]
     for above in (whole := plain(image_folder), *whole.parents):
-        if above.name.lower() == "images":
-            twins = (twin for twin in above.parent.iterdir() if twin.name.lower() == "labels")
+        if above.name.lower() in PICTURE_WORDS:
+            twins = [twin for twin in sorted(above.parent.glob("*/")) if twin.name.lower() in LABEL_WORDS]
+            twins = [twin for twin in twins if twin.name.lower() == "labels"] or twins
             folders += [twin / whole.relative_to(above) for twin in twins]
-            break
+            if any(map(Path.is_dir, folders[1:])):
+                break
     files = (path for folder in folders for path in sorted(folder.glob("*")) if path.suffix.lower() == ".txt")
     return {path.stem: path for path in files if not path.name.startswith(".")}

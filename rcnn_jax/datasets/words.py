@@ -16,6 +16,11 @@ PICTURE_WORDS = {"images", "image", "imgs", "img", "jpegimages", "photos", "pict
 LABEL_WORDS = {"annotations", "annotation", "annots", "anno", "ann", "labels", "label", "instances", "xml", "xmls"}
 _LIST_WORDS = {"imagesets", "main", "list", "lists", "ids", "files", "set", "split", "splits"}
 _ROLE_WORDS = PICTURE_WORDS | LABEL_WORDS | _LIST_WORDS
+# Where a split's word is joined to another, as in `TestCats`, `petsTest` and `testdata`.
+_JOINT = re.compile(
+    r"^(?:[Tt]rain|[Vv]al|[Tt]est)(?=[A-Z][a-z])|[a-z](?=(?:Train|Val|Test)(?![a-z]))"
+    rf"|(?i:^(?:{'|'.join(SPLITS)})(?=(?:data|dataset|{'|'.join(sorted(_ROLE_WORDS))})(?![a-z])))"
+)
 _MASK_WORDS = {"mask", "masks", "segmentationclass", "segmentationobject"}
 
 
@@ -27,7 +32,7 @@ def folded(text: str) -> str:
 @lru_cache(maxsize=4096)
 def words(name: str) -> tuple[str, ...]:
     """`Valid_2017` gives `val` and `2017`."""
-    spaced = re.sub(r"^([Tt]rain|[Vv]al|[Tt]est)(?=[A-Z][a-z])", r"\1 ", name)
+    spaced = _JOINT.sub(r"\g<0> ", name)
     return tuple(SPLITS.get(word, word) for word in re.findall(r"[^\W\d_]+|\d+", folded(spaced)))
 
 

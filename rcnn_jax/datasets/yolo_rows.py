@@ -1,6 +1,7 @@
 """A YOLO label file: one object a row, in fractions of the image."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from rcnn_jax.datasets.outlines import centred_box, enclosing_box
@@ -25,7 +26,7 @@ def read_labels(path: Path, classes: dict[int, str] | None, keypoints: bool = Fa
 
 
 def refuse_plain_keypoints(files: Sequence[Path]) -> None:
-    """Keypoints of `x y` alone look like a polygon, and only many rows together can tell them apart.
+    """Keypoints of `x y` or `x y score` look like a polygon, and only many rows together can tell them apart.
 
     They all have one length, and their points lie in the box that each row starts with. Read as a polygon, that
     box's size would be a corner, and now and then a stray one.
@@ -38,19 +39,28 @@ def refuse_plain_keypoints(files: Sequence[Path]) -> None:
             continue
         for row in rows:
             lengths.add(len(row))
-            if len(lengths) > 1 or len(row) < 6 or len(row) % 2 or not _is_box(row[:4]) or not _holds(row, row[4:]):
+            if len(lengths) > 1 or len(row) < 6 or not _is_box(row[:4]) or not _holds_keypoints(row):
                 return
-            strays += [path] * (not _holds(row, row[2:4]) and not _is_pose(row))
+            with suppress(ValueError):  # reading it will say so
+                strays += [path] * (not _holds(row, row[2:]) and not _is_pose(row))
     if strays:
         raise InputError(
-            f"{strays[0]}: its rows seem to be a box and keypoints of `x y`, not polygons; give `kpt_shape` in a YAML"
+            f"{strays[0]}: its rows seem to be a box and keypoints, not polygons; give `kpt_shape` in a YAML"
         )
+
+
+def _holds_keypoints(row: Sequence[float]) -> bool:
+    """Whether the rest of a row could be pairs, or triples and perhaps a score, of points in its box."""
+    rest = row[4:]
+    in_triples = [value for start in range(0, len(rest) - 2, 3) for value in rest[start : start + 2]]
+    are_triples = len(rest) >= 6 and len(rest) % 3 < 2 and _holds(row, in_triples)
+    return are_triples or (len(rest) % 2 == 0 and _holds(row, rest))
 
 
 def _holds(row: Sequence[float], points: Sequence[float]) -> bool:
     """Whether the box that a row starts with holds these `x y` pairs. An absent point is written 0 0."""
     x1, y1, x2, y2 = centred_box(*row[:4])
-    pairs = zip(points[::2], points[1::2], strict=True)
+    pairs = zip(points[::2], points[1::2], strict=False)
     return all((x1 - _SLACK <= x <= x2 + _SLACK and y1 - _SLACK <= y <= y2 + _SLACK) or x == y == 0 for x, y in pairs)
 
 
