@@ -43,6 +43,16 @@ def test_plain_keypoints_without_kpt_shape_are_refused_and_polygons_among_them_a
     assert len(one_image(tmp_path / "polygons", "a.txt", f"{pose}\n0 .1 .25 .5 .25 .5 .75")[0].boxes) == 2
 
 
+def test_detectron2s_corners_are_not_taken_for_a_size(tmp_path):
+    assert boxes(one_image(tmp_path, "a.json", coco(("a.jpg", "cat"), bbox=BOX, bbox_mode=0))) == [BOX]
+
+
+def test_a_yaml_with_a_number_of_classes_and_no_names_keeps_its_splits(tmp_path):
+    rows = {"one/a.txt": "0 .3 .5 .4 .5", "two/b.txt": "1 .3 .5 .4 .5"}
+    build(tmp_path, "one/a.jpg two/b.jpg", rows | {"data.yaml": "train: one\nval: two\nnc: 2"})
+    assert read(tmp_path, split="val") == "two/b.jpg:1"
+
+
 def test_boxes_take_the_one_size_that_holds_them(tmp_path):
     shrunk = one_image(tmp_path, "a.xml", xml("cat", [40, 80, 200, 240], (400, 320)))
     assert (boxes(shrunk), "scaled from the stated size: 1" in shrunk.summary()) == ([BOX], True)

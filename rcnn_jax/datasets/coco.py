@@ -11,6 +11,7 @@ from rcnn_jax.datasets.outlines import enclosing_box, rotated_box
 from rcnn_jax.datasets.parsing import OPENING_BYTES, class_name, flag, number, opening, read_json, reading, stated_shape
 from rcnn_jax.datasets.records import Annotations, Labels, Object, Record, Source
 
+_CORNERS, _XYWH = 0, 1  # Detectron2's values of bbox_mode
 _OTHER_TASKS = ("captions_", "person_keypoints_", "stuff_", "panoptic_")
 
 
@@ -84,6 +85,11 @@ def _box(annotation: Any) -> Sequence[float]:
     polygons = annotation.get("segmentation")
     if not annotation.get("bbox") and polygons and isinstance(polygons, list):
         return enclosing_box([number(value, "a point") for polygon in polygons for value in polygon])
+    mode = annotation.get("bbox_mode", _XYWH)
+    if mode not in (_CORNERS, _XYWH):
+        raise ValueError(f"a bbox_mode is {mode!r}; {_CORNERS} (corners) and {_XYWH} (corner and size) are read")
+    if mode == _CORNERS:
+        return [number(value, "a bbox's value") for value in annotation["bbox"]]
     attributes = annotation.get("attributes")  # CVAT's
     degrees = attributes.get("rotation", 0) if isinstance(attributes, dict) else 0
     return rotated_box(from_xywh(annotation["bbox"]), number(degrees, "a rotation"))

@@ -18,8 +18,12 @@ NOT_LABELS = {"classes", "labels", "readme", "license", *SPLITS}
 
 def read_config(path: Path) -> dict[str, Any] | None:
     """The YAML's content, if it is a data set's."""
-    config = read_yaml(path) if "names" in opening(path) else None
-    return config if isinstance(config, dict) and "names" in config else None
+    config = read_yaml(path) if "names" in opening(path) or "nc:" in opening(path) else None
+    if not isinstance(config, dict):
+        return None
+    if "train" in config and str(config.get("nc")).isdigit() and len(config["nc"]) < 6:
+        config.setdefault("names", list(map(str, range(int(config["nc"])))))
+    return config if "names" in config else None
 
 
 def read_classes(path: Path, config: dict[str, Any]) -> dict[int, str]:
