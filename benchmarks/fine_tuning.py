@@ -14,8 +14,13 @@ RECIPE = rcnn.QUICK.updated(
         "network": "resnet18",
         "proposals.top": 200,
         "regions": {"method": "warp", "input_side": 64, "context": 4, "grid": 2},
-        "sampling.per_image": 8,
-        "finetune": {"steps": 400, "batch": 64, "rate": 0.01},
+        "head.channel_dropout": 0,
+        "loss": {"soft_labels": None, "box_weight": 0},
+        "sampling": {"per_image": 8, "mirror": True},
+        "finetune": {"steps": 400, "batch": 64, "rate": 0.01, "l2": 0.0015},
+        "svm.negative_iou": 0.3,
+        "regression": {"layer": "pool5", "ridge": 300, "shared": False, "min_iou": 0.6},
+        "detection": {"nms_iou": 0.3, "vote_temperature": 0.5},
     }
 )
 
