@@ -144,7 +144,8 @@ def test_pooling_equals_the_mean_of_an_enlarged_map():
     corners = generator.integers(10, 70, (20, 2))
     tenths = np.hstack([corners, corners + 2 * generator.integers(2, 25, (20, 2))])
     pooled = np.empty((20, 2, 2, 5), np.float32)
-    pooling.pool_boxes(pooling.integral_image(maps), np.float32(tenths / 10 - 3), 2, pooled)
+    windows = np.float32([[box, [0, 0, 8, 6]] for box in tenths / 10 - 3])
+    pooling.pool_boxes(pooling.integral_image(maps), windows, 2, pooled)
     for found, (x1, y1, x2, y2) in zip(pooled, tenths, strict=True):
         expected = enlarged[y1:y2, x1:x2].reshape(2, (y2 - y1) // 2, 2, (x2 - x1) // 2, 5).mean(axis=(1, 3))
         np.testing.assert_allclose(found, expected, atol=2e-4)

@@ -37,7 +37,7 @@ def test_propose_survives_kills(scenes, tmp_path, capsys):
 def test_train_survives_kills(scenes, tiny_detector, tmp_path):
     command = "train", scenes, "--out", tmp_path / "model", "--cache", tmp_path / "cache", *TINY_FLAGS
     # Among the proposals, within SGD, among the regressors, and between the model's two files.
-    runs = [python(KILLED, writes, *command, check=False) for writes in (10, 15, 10, 8)]
+    runs = [python(KILLED, writes, *command, check=False) for writes in (10, 15, 10, 10)]
     assert [run.returncode for run in runs] == [9] * 4
     assert "Resuming from the checkpoint at step 4" in runs[2].stderr
     assert [path.suffix for path in (tmp_path / "model").glob("[ct]*")] == [".safetensors"]

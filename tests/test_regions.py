@@ -12,8 +12,9 @@ from rcnn_jax.devices import run_program
 from rcnn_jax.model import warping_model
 from rcnn_jax.networks import ARCHITECTURES, Conv, Network, forward, winograd
 from rcnn_jax.networks.architecture import receptive_field, up_to
-from rcnn_jax.networks.cpu_layers import PlainConv, WinogradConv, as_kind
+from rcnn_jax.networks.cpu_layers import AttentionByHead, PlainConv, WinogradConv, as_kind
 from rcnn_jax.networks.shared_trunk import Cells
+from rcnn_jax.networks.transformer import attention
 from rcnn_jax.regions import Pool, warp_regions
 from rcnn_jax.regions.canvas import PaddedCanvas
 from rcnn_jax.regions.pooling import IntegralPool
@@ -110,6 +111,12 @@ def test_the_dilated_resnet_computes_the_same_units_twice_as_densely(name):
         for trunk in (network.architecture.shared_trunk, network.architecture.trunk)
     )
     assert relative_error(dense[:, ::2, ::2], plain) < 1e-5
+
+
+@pytest.mark.parametrize("tokens", [30, 1500])
+def test_attention_by_head_equals_attention_at_once(tokens):
+    roles = np.random.default_rng(0).standard_normal((3, 2, 2, tokens, 4), np.float32)
+    assert relative_error(jax.jit(AttentionByHead("a", 2).attend)(*roles), jax.jit(attention)(*roles)) < 1e-5
 
 
 def test_pool5s_receptive_field_is_the_papers():

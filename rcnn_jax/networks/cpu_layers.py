@@ -20,6 +20,7 @@ Kind = TypeVar("Kind", bound=Layer)
 
 # Activations of about this many numbers stay in a CPU's cache from one layer to the next.
 _CACHE_SIZED = 2_000_000
+_QUERIES = 256
 
 
 @dataclass(frozen=True)
@@ -50,11 +51,19 @@ class PlainConv(Conv):
 
 @dataclass(frozen=True)
 class AttentionByHead(SelfAttention):
-    """One head of one image at a time, whose scores then stay in the cache."""
+    """One head of one image at a time, and of a large image few queries, so that their scores stay in the cache."""
 
     def attend(self, query: Array, key: Array, value: Array) -> Array:
+        def one_head(queries: Array, keys: Array, values: Array) -> Array:
+            if len(queries) * len(keys) <= _CACHE_SIZED:
+                return attention(queries, keys, values)
+            blocks = jnp.pad(queries, [(0, -len(queries) % _QUERIES), (0, 0)]).reshape(-1, _QUERIES, keys.shape[1])
+            return lax.map(lambda some: attention(some, keys, values), blocks).reshape(-1, keys.shape[1])[
+                : len(queries)
+            ]
+
         def one_image(roles: Sequence[Array]) -> Array:
-            return jnp.stack(list(map(attention, *roles)))
+            return jnp.stack(list(map(one_head, *roles)))
 
         return lax.map(one_image, [role.swapaxes(0, 1) for role in (query, key, value)]).swapaxes(0, 1)
 
