@@ -19,15 +19,18 @@ def few_of_each_class(dataset, count=5):
     return replace(dataset, samples=tuple(chosen))
 
 
-def row(name, detector, test, cache):
-    found = list(run_detector(detector, [sample.file for sample in test], cache, keep_stages=True).detections())
+def detections(detector, test, cache):
+    return list(run_detector(detector, [sample.file for sample in test], cache, keep_stages=True).detections())
+
+
+def loose_and_strict(test, found):
     by_iou = [np.mean(list(map(eleven_point_ap, curves(test, found, t).values()))) for t in np.linspace(0.5, 0.95, 10)]
-    return {
-        "detector": name,
-        "training images": f"{len(detector.trained_on):,}",
-        "mAP at IoU 0.5": f"{100 * by_iou[0]:.1f}",
-        "mean over 0.5 to 0.95": f"{100 * np.mean(by_iou):.1f}",
-    }
+    return {"mAP at IoU 0.5": f"{100 * by_iou[0]:.1f}", "mean over 0.5 to 0.95": f"{100 * np.mean(by_iou):.1f}"}
+
+
+def row(name, detector, test, cache):
+    scores = loose_and_strict(test, detections(detector, test, cache))
+    return {"detector": name, "training images": f"{len(detector.trained_on):,}", **scores}
 
 
 if __name__ == "__main__":

@@ -2,19 +2,18 @@
 
 import argparse
 import tempfile
-import time
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
 import numpy as np
+from accuracy import detections, loose_and_strict
 from harness import publish
 from trial_data import GLYPHS, close_ups, holding, in_grey, lettered, mosaics
 
 import rcnn_jax as rcnn
 from rcnn_jax.evaluation.precision import curves
-from rcnn_jax.evaluation.report import score_detections
-from rcnn_jax.stream import parallel_map
+from rcnn_jax.recipe import RECIPES
 from rcnn_jax.training import run_stages
 
 ANIMALS = ["bird", "cat", "dog", "horse"]
@@ -41,20 +40,18 @@ def data_of(trial, photographs, folder):
         yield change(part, folder / name) if change else part
 
 
-def run(trial, train, test, cache, recipe=rcnn.QUICK):
-    start = time.perf_counter()
+def run(trial, train, test, cache, recipe):
     training = run_stages(train, recipe, cache=cache)
-    seconds, detector = time.perf_counter() - start, training.detector
-    found = list(parallel_map(lambda sample: detector(rcnn.load_image(sample.path), None), test.samples))
+    detector = training.detector
+    found = detections(detector, test, cache)
     by_class = curves(test, found).values()
     shown = np.concatenate([curve.hits[curve.scores >= detector.threshold] for curve in by_class])
     return {
         "data": trial,
         "images": len(train),
         "boxes": int(train.box_counts().sum()),
-        "training": f"{seconds:.0f} s",
         "proposals' recall": training.proposals.recall(),
-        "mAP": score_detections(test, found).map,
+        **loose_and_strict(test, found),
         "precision": shown.sum() / max(len(shown), 1),
         "recall": shown.sum() / sum(curve.objects for curve in by_class),
     }
@@ -69,6 +66,7 @@ def photographs_of(voc, tuning):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("voc", help="the VOC2007 folder")
+    parser.add_argument("--recipe", choices=RECIPES, default="quick")
     parser.add_argument("--tuning", action="store_true", help="test on the end of `train`, and leave `val` unseen")
     parser.add_argument("--only", nargs="+", choices=TRIALS, default=TRIALS, metavar="TRIAL")
     parser.add_argument("--write", metavar="PAGE", help="put the table into this Markdown page")
@@ -76,6 +74,6 @@ if __name__ == "__main__":
     photographs, rows = photographs_of(options.voc, options.tuning), []
     for trial in options.only:
         with tempfile.TemporaryDirectory() as scratch:
-            rows.append(run(trial, *data_of(trial, photographs, Path(scratch)), rcnn.Cache(scratch)))
+            rows.append(run(trial, *data_of(trial, photographs, Path(scratch)), rcnn.Cache(), RECIPES[options.recipe]))
         print(*rows[-1].values(), flush=True)
-    publish(rows, "other_data", options.write)
+    publish(rows, f"other_data_{options.recipe}", options.write)
