@@ -40,7 +40,7 @@ def centres(boxes: Boxes) -> Boxes:
     return (boxes[..., :2] + boxes[..., 2:]) / 2
 
 
-def areas(boxes: np.ndarray) -> np.ndarray:
+def areas(boxes: Boxes) -> Boxes:
     return sizes(boxes).prod(axis=-1)
 
 
@@ -74,10 +74,10 @@ def mirror(boxes: np.ndarray, width: float) -> np.ndarray:
     return np.stack([width - x2, y1, width - x1, y2], axis=-1)
 
 
-def encode(proposals: np.ndarray, targets: np.ndarray) -> np.ndarray:
+def encode(proposals: Boxes, targets: Boxes) -> Boxes:
     """The regression targets `tx, ty, tw, th` that move each proposal onto its target (R-CNN, eq. 6-9)."""
-    shift = (centres(targets) - centres(proposals)) / sizes(proposals)
-    return np.concatenate([shift, np.log(sizes(targets) / sizes(proposals))], axis=-1)
+    arrays, shift = proposals.__array_namespace__(), (centres(targets) - centres(proposals)) / sizes(proposals)
+    return arrays.concatenate([shift, arrays.log(sizes(targets) / sizes(proposals))], axis=-1)
 
 
 def decode(proposals: Boxes, deltas: Boxes) -> Boxes:

@@ -10,6 +10,7 @@ from typing import Annotated, Any, Literal, Self
 from msgspec import Meta
 
 from rcnn_jax.errors import InputError
+from rcnn_jax.own_code import OwnCode
 from rcnn_jax.settings import Count, Factor, Finite, PositiveCount, PositiveFactor, Settings, Share, checked
 
 WORKING_SIDE = 500
@@ -45,6 +46,13 @@ Strategies = Annotated[
 ]
 Dropout = Annotated[float, Meta(ge=0, le=0.99)]
 Overlaps = Annotated[tuple[Share, Share], Meta(description="two numbers from 0 to 1")]
+Sizes = Annotated[
+    tuple[Annotated[float, Meta(ge=0.01, le=MAX_WORKING_SIDE)], ...],
+    Meta(min_length=1, max_length=16, description="a list of positive numbers"),
+]
+Scales = Annotated[
+    tuple[Annotated[float, Meta(ge=0.25, le=4)], ...], Meta(min_length=1, description="a list of numbers from 0.25 to 4")
+]
 LayerRates = Annotated[tuple[tuple[str, Factor], ...], Meta(description="pairs of a layer's name and a factor from 0")]
 
 
@@ -65,6 +73,49 @@ class ProposalSettings(Settings):
     """The factor on every strategy's k; smaller objects need finer segments. None: to suit the training boxes."""
     duplicate_iou: Share | None = None
     """Drop a box if a better-ranked one overlaps it by more than this. None: as the preset does."""
+    function: OwnCode | None = None
+    """Your own proposer, in the search's place: from an image to (N, 4) boxes, best first."""
+
+
+@dataclass(frozen=True)
+class RpnSettings(Settings):
+    """The region proposal network."""
+
+    section = "rpn."
+    enabled: bool = False
+    """Whether proposals are learned from the maps, in place of Selective Search."""
+    form: Literal["centres", "anchors"] = "centres"
+    """anchors: as in Faster R-CNN. centres: the cells near an object's centre predict its box, and their own IoU."""
+    sizes: Sizes | None = None
+    """The anchors' sides, in pixels at regions.image_side. None: to suit the training boxes."""
+    ratios: Sizes | None = None
+    """The anchors' heights over their widths. None: 0.5, 1 and 2 for anchors, and 1 for centres."""
+    width: PositiveCount = 128
+    """The channels of its hidden layer."""
+    top: Annotated[int, Meta(ge=1, le=4000)] | None = None
+    """The number of proposals. None: 300, or more for crowded training images."""
+    nms_iou: Share = 0.7
+    weight: Factor = 1.0
+    """The factor on its loss."""
+
+
+@dataclass(frozen=True)
+class NeckSettings(Settings):
+    """shared: the layers between the trunk and the pooling."""
+
+    section = "neck."
+    channels: PositiveCount | None = 256
+    """Project the trunk's maps to so many principal components. None: keep them as they are."""
+    width: PositiveCount | None = None
+    """The channels of further layers, which training moves. None: there are none, and the rest has no effect."""
+    blocks: Annotated[int, Meta(ge=0, le=16)] = 3
+    """Residual blocks of dilated convolutions."""
+    outputs: PositiveCount = 128
+    """The channels of the maps that come out."""
+    zoom: Annotated[int, Meta(ge=1, le=4)] = 2
+    """The maps that come out are this many times finer than the trunk's."""
+    dropout: Dropout = 0.2
+    """The share of the incoming channels that training zeroes."""
 
 
 @dataclass(frozen=True)
@@ -86,6 +137,8 @@ class RegionSettings(Settings):
     """shared: grow each box by this factor before pooling."""
     grid: Annotated[int, Meta(ge=1, le=16)] = 4
     """A new head's pool5 is grid x grid average bins."""
+    samples: Annotated[int, Meta(ge=1, le=8)] | None = None
+    """shared: RoIAlign, with samples x samples points in each bin. None: each bin's exact mean."""
     round_pixels: bool = False
     """shared: round the resized image to whole levels, which `Detector.apply` cannot."""
 
@@ -101,8 +154,6 @@ class HeadSettings(Settings):
     """After each new layer."""
     channel_dropout: Dropout = 0.2
     """The share of a new pool5's channels that training zeroes, in all of a region's bins at once."""
-    channels: PositiveCount | None = 256
-    """shared: project the maps to so many principal components before pooling. None: pool them all."""
 
 
 @dataclass(frozen=True)
@@ -121,6 +172,10 @@ class SamplingSettings(Settings):
     """Randomly shifted copies of each object's box, to add to the proposals."""
     mirror: bool = False
     """Whether to learn from mirrored images too. A mirrored cat is a cat, but a mirrored b is a d."""
+    scales: Scales | None = None
+    """Whole images are seen at these scales in turn. None: 0.7, 1 and 1.3 if a shared trunk is tuned, or else 1."""
+    function: OwnCode | None = None
+    """Your own sampler: from an image's regions' IoUs with its objects, a count and a NumPy generator, to indices."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -140,6 +195,8 @@ class LossSettings(Settings):
     """A region's label goes evenly from background to its object's between these IoUs. None: at foreground_iou."""
     box_weight: Factor = 0.5
     """The weight of a box regression from fc7, which teaches fc7 where objects are."""
+    function: OwnCode | None = None
+    """Your own loss, in cross-entropy's place: from (N, 1 + classes) logits and targets, background first, to (N,)."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -157,8 +214,8 @@ class SgdSettings(Settings):
     micro_batch: PositiveCount = 256
     """Larger batches are computed in pieces of this size, and their gradients summed."""
     rate: Factor = 0.03
-    optimiser: Optimiser | None = "momentum"
-    """adamw scales each weight's step by its gradients' size. None: adamw, but momentum for rates over 0.003."""
+    optimiser: Optimiser | OwnCode | None = "momentum"
+    """Or any optax transformation, or a function from the rate's schedule to one. None: adamw up to a rate of 0.003."""
     schedule: Literal["cycle", "step"] = "cycle"
     """cycle: rise to the rate, then fall to 0. step: divide it by 10 every decay_every steps."""
     decay_every: PositiveCount = 20_000
@@ -197,15 +254,17 @@ class SvmSettings(Settings):
 
 @dataclass(frozen=True)
 class RegressionSettings(Settings):
-    """One ridge regression of boxes for each class."""
+    """The regression of boxes, for each class."""
 
     section = "regression."
     enabled: bool = True
+    method: Literal["ridge", "joint"] = "ridge"
+    """ridge: fit it after fine-tuning (R-CNN). joint: keep the one that fine-tuning learns from fc7 (Fast R-CNN)."""
     layer: str = "fc7"
     ridge: PositiveFactor = 2000.0
     """Lambda."""
     shared: bool = True
-    """Whether to fit one regression to all classes first, and each class's to what that leaves."""
+    """ridge: fit one regression to all classes, then each class's to what is left. joint: only one, for all."""
     min_iou: Share = 0.55
     """Learn from proposals that overlap an object by more than this."""
     max_pairs: PositiveCount | None = 4096
@@ -220,12 +279,30 @@ class DetectionSettings(Settings):
     per_class: PositiveCount | None = None
     """Each class's best regions that go on to regression and NMS. None: to suit the training boxes."""
     nms_iou: Share = 0.35
+    nms: OwnCode | None = None
+    """Your own NMS: from one class's boxes and scores, best first, to new scores, with -inf for those removed."""
     voting_iou: Share | None = 0.5
     """Move each kept box to the weighted mean of those that overlap it this much. None: leave it."""
     vote_temperature: PositiveFactor = 0.3
     """A box's vote falls by a factor of e for each such step in score."""
     threshold: Finite | None = None
     """The least score shown by default. None: chosen by F0.5 on held-out training images."""
+
+
+@dataclass(frozen=True)
+class TileSettings(Settings):
+    """Large images, which are seen in overlapping tiles so that their objects look as large as the training ones."""
+
+    section = "tiles."
+    enabled: bool = True
+    side: Annotated[int, Meta(ge=16)] | None = None
+    """The smallest tiles' side, in the image's pixels. None: the training images', or less if their objects are tiny."""
+    slack: Annotated[float, Meta(ge=1, le=1000)] | None = None
+    """An image up to this many times that side is seen only whole. None: by how the training objects' sizes vary."""
+    overlap: Annotated[float, Meta(ge=0, le=0.5)] | None = None
+    """The share of a tile that its neighbour also shows. None: enough for most training objects, up to a third."""
+    least_detail: Share | None = None
+    """Blurrier tiles are passed over, as magnifying them shows nothing new. None: below the training images'."""
 
 
 @dataclass(frozen=True)
@@ -253,6 +330,8 @@ class Recipe(_NamesNetwork):
     """What the trained matrices and filters are rounded to and saved in."""
     seed: Seed = 0
     proposals: ProposalSettings = ProposalSettings()
+    rpn: RpnSettings = RpnSettings()
+    neck: NeckSettings = NeckSettings()
     regions: RegionSettings = RegionSettings()
     head: HeadSettings = HeadSettings()
     sampling: SamplingSettings = SamplingSettings()
@@ -261,6 +340,7 @@ class Recipe(_NamesNetwork):
     svm: SvmSettings = SvmSettings()
     regression: RegressionSettings = RegressionSettings()
     detection: DetectionSettings = DetectionSettings()
+    tiles: TileSettings = TileSettings()
 
 
 @dataclass(frozen=True)
@@ -292,7 +372,8 @@ PAPER = Recipe(
     storage="float32",
     proposals=ProposalSettings(preset="fast", side=WORKING_SIDE, min_side=20, k_scale=1),
     regions=RegionSettings(method="warp", image_side=1024, grid=3),
-    head=HeadSettings(width=None, channel_dropout=0, channels=None),
+    neck=NeckSettings(channels=None),
+    head=HeadSettings(width=None, channel_dropout=0),
     sampling=SamplingSettings(foreground_share=0.25, near_share=0, per_image=None, jitter=0, mirror=True),
     loss=LossSettings(soft_labels=None, box_weight=0),
     finetune=SgdSettings(
@@ -311,6 +392,22 @@ PAPER = Recipe(
     detection=DetectionSettings(per_class=100, nms_iou=0.3, voting_iou=None),
 )
 
+FAST = QUICK.updated(
+    {
+        "neck.width": 192,
+        "regions": {"grid": 5, "samples": 2},
+        "head.channel_dropout": 0.1,
+        "loss.box_weight": 1,
+        "finetune": {"batch": 128, "micro_batch": 512},
+        "svm.enabled": False,
+        "regression.method": "joint",
+        "detection": {"nms_iou": 0.45, "voting_iou": 0.6, "vote_temperature": 0.15},
+    }
+)
+
+# Half of an image's regions are the network's own proposals, which bring the background. The rest lie around objects.
+FASTER = FAST.updated({"rpn.enabled": True, "sampling": {"foreground_share": 0.5, "near_share": 0.5, "jitter": 32}})
+
 # The paper's path, scaled down to the generated shapes and a narrow AlexNet.
 SHAPES = PAPER.updated(
     {
@@ -325,4 +422,4 @@ SHAPES = PAPER.updated(
 )
 SHAPES_PRETRAINING = PretrainRecipe("alexnet-narrow", sgd=SgdSettings(steps=1500, batch=64, rate=0.02, l2=5e-4))
 
-RECIPES = {"quick": QUICK, "paper": PAPER, "shapes": SHAPES}
+RECIPES = {"quick": QUICK, "paper": PAPER, "fast-rcnn": FAST, "faster-rcnn": FASTER, "shapes": SHAPES}

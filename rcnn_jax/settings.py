@@ -5,12 +5,15 @@ import sys
 from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, fields, replace
-from typing import Annotated, Any, ClassVar, Self
+from functools import reduce
+from operator import or_
+from typing import Annotated, Any, ClassVar, Self, get_args
 
 import msgspec
 from msgspec import Meta, inspect
 
 from rcnn_jax.errors import InputError
+from rcnn_jax.own_code import OwnCode
 
 _LARGEST = sys.float_info.max
 
@@ -51,11 +54,26 @@ class Settings:
         whole = replace(self, **own)
         return replace(whole, **{name: getattr(whole, name).updated(some) for name, some in nested.items()})
 
+    def bound(self, names: Mapping[str, Any]) -> Self:
+        """A copy in which the user's functions, which a saved model has by name alone, are taken from `names`."""
+        values = ((field.name, getattr(self, field.name)) for field in fields(self))
+        changes = {name: one.bound(names) for name, one in values if isinstance(one, OwnCode | Settings)}
+        return replace(self, **changes)
+
 
 def checked(name: str, value: Any, annotation: Any) -> Any:
     """The value as its annotation has it: lists become tuples, and NumPy's numbers Python's."""
     if isinstance(annotation, type) and isinstance(value, Settings) and isinstance(value, annotation):
         return value
+    if OwnCode in get_args(annotation):
+        if callable(value) or hasattr(value, "update"):  # the latter: one of optax's transformations
+            return OwnCode.of(value)
+        if isinstance(value, str) and ":" in value:
+            return OwnCode(value)
+        try:
+            return checked(name, value, reduce(or_, (kind for kind in get_args(annotation) if kind is not OwnCode)))
+        except InputError as error:
+            raise InputError(str(error).replace("; got", ", or a function of your own; got", 1)) from None
     try:
         return msgspec.convert(msgspec.to_builtins(value, enc_hook=_plain), annotation)
     except (msgspec.ValidationError, TypeError):

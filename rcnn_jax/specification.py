@@ -9,6 +9,7 @@ from typing import Any, Literal, TypeVar
 
 from rcnn_jax import recipe
 from rcnn_jax.errors import InputError
+from rcnn_jax.own_code import OwnCode
 from rcnn_jax.settings import Count, Factor, Finite, PositiveCount, PositiveFactor, Settings, Share
 
 Group = TypeVar("Group", bound=Settings)
@@ -24,15 +25,27 @@ class ProposalSpec(recipe.ProposalSettings):
 
 
 @dataclass(frozen=True, kw_only=True)
+class RpnSpec(recipe.RpnSettings):
+    sizes: recipe.Sizes
+    ratios: recipe.Sizes
+    top: PositiveCount
+
+
+@dataclass(frozen=True, kw_only=True)
 class RegionSpec(recipe.RegionSettings):
     image_side: recipe.ImageSide
     input_side: recipe.ImageSide
 
 
 @dataclass(frozen=True, kw_only=True)
+class SamplingSpec(recipe.SamplingSettings):
+    scales: recipe.Scales
+
+
+@dataclass(frozen=True, kw_only=True)
 class SgdSpec(recipe.SgdSettings):
     steps: Count
-    optimiser: recipe.Optimiser
+    optimiser: recipe.Optimiser | OwnCode
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -47,14 +60,25 @@ class DetectionSpec(recipe.DetectionSettings):
 
 
 @dataclass(frozen=True, kw_only=True)
+class TileSpec(recipe.TileSettings):
+    side: PositiveCount
+    slack: PositiveFactor
+    overlap: Share
+    least_detail: Share
+
+
+@dataclass(frozen=True, kw_only=True)
 class Specification(recipe.Recipe):
     trunk: Literal["frozen", "tuned"]
     trunk_rate: Factor
     proposals: ProposalSpec
+    rpn: RpnSpec
     regions: RegionSpec
+    sampling: SamplingSpec
     finetune: SgdSpec
     svm: SvmSpec
     detection: DetectionSpec
+    tiles: TileSpec
 
     def updated(self, changes: Mapping[str, Any]) -> recipe.Recipe:  # type: ignore[override]
         """A recipe that asks for the same, with changes. They may leave settings open again."""

@@ -4,8 +4,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rcnn_jax.boxes import clip, decode
+from rcnn_jax.boxes import Boxes, clip, decode
 from rcnn_jax.detections import Detections
+from rcnn_jax.errors import InputError
+from rcnn_jax.own_code import OwnCode
 from rcnn_jax.specification import DetectionSpec
 from rcnn_kernels.overlap import iou, suppressors
 
@@ -30,13 +32,20 @@ class Decisions(NamedTuple):
     regressed: np.ndarray
     """Their boxes, moved by the regressor and clipped to the image."""
     suppressor: np.ndarray
-    """The position, within the class, of the box that NMS kept in its place; its own if it was kept."""
+    """The position, within the class, of the box that NMS kept in its place: its own if it was kept, and
+    -1 if there is no such box, as after a user's NMS."""
     final: np.ndarray
     """`regressed`, with the kept boxes moved by voting."""
 
     @property
     def kept(self) -> np.ndarray:
         return self.suppressor == np.arange(self.suppressor.shape[1])
+
+    def is_full(self, threshold: float, proposals: int) -> bool:
+        """Whether boxes are still being shown among a class's last regions, so that there may be more beyond them."""
+        considered = self.scores.shape[1]
+        shown = self.kept & (self.scores >= threshold)
+        return considered < proposals and bool(shown[:, considered - considered // 10 - 1 :].any())
 
     def detections(self, classes: tuple[str, ...], threshold: float | None = None) -> Detections:
         shown = self.kept if threshold is None else self.kept & (self.scores >= threshold)
@@ -50,18 +59,28 @@ def decide(scored: ScoredRegions, settings: DetectionSpec) -> Decisions:
     labels = np.arange(len(regions))[:, None]
     scores = scored.scores[regions, labels]
     regressed = clip(decode(scored.boxes[regions], scored.deltas[regions, labels]), scored.shape)
-    suppressor = np.stack([suppressors(boxes, settings.nms_iou) for boxes in regressed])
+    if settings.nms:
+        scores = np.stack([_rescored(settings.nms, *of_class) for of_class in zip(regressed, scores, strict=True)])
+        suppressor = np.where(scores > -np.inf, np.arange(scores.shape[1]), -1)
+    else:
+        suppressor = np.stack([suppressors(boxes, settings.nms_iou) for boxes in regressed])
     decisions = Decisions(regions, scores, regressed, suppressor, regressed.copy())
-    if settings.voting_iou is not None:
-        for label, kept in enumerate(decisions.kept):
-            decisions.final[label, kept] = vote(
-                regressed[label], scores[label], kept, settings.voting_iou, settings.vote_temperature
-            )
+    for label, boxes in enumerate(regressed if settings.voting_iou is not None else ()):
+        kept, before = np.flatnonzero(decisions.kept[label]), scored.scores[regions[label], label].astype(float)
+        voters = (iou(boxes[kept], boxes) >= settings.voting_iou) | (kept[:, None] == np.arange(len(boxes)))
+        decisions.final[label, kept] = vote(boxes, before, kept, voters, settings.vote_temperature)
     return decisions
 
 
-def vote(boxes: np.ndarray, scores: np.ndarray, kept: np.ndarray, min_iou: float, temperature: float) -> np.ndarray:
-    """Each kept box as the mean of itself and those that overlap it, weighted by score (Gidaris & Komodakis, 2015)."""
-    voters = (iou(boxes[kept], boxes) >= min_iou) | np.eye(len(boxes), dtype=bool)[kept]
-    weights = voters * np.exp(np.minimum(scores - scores[kept, None], 0) / temperature, dtype=float)
-    return weights @ boxes / weights.sum(axis=1, keepdims=True)
+def vote(boxes: Boxes, scores: Boxes, kept: Boxes, voters: Boxes, temperature: float) -> Boxes:
+    """Each kept box as the mean of its `voters`, weighted by their scores (Gidaris & Komodakis, 2015)."""
+    weights = voters * boxes.__array_namespace__().exp((scores - scores[kept, None]).clip(max=0) / temperature)
+    # Not a matrix product, which an accelerator would round to a pixel or more.
+    return (weights[:, None] * boxes.T).sum(axis=2) / weights.sum(axis=1, keepdims=True)
+
+
+def _rescored(nms: OwnCode, boxes: np.ndarray, scores: np.ndarray) -> np.ndarray:
+    new = np.asarray(nms(boxes.copy(), scores.copy()))
+    if new.shape != scores.shape or new.dtype.kind != "f" or np.isnan(new).any():
+        raise InputError(f"{nms} must give a new score for each of the {len(scores)} boxes, with -inf to remove one")
+    return new.astype(np.float32)

@@ -56,6 +56,29 @@ _DEFAULTS: dict[str, Any] = {
     "regression": {"enabled": True, "layer": "pool5", "ridge": 300, "min_iou": 0.6, "max_pairs": 4096},
     "detection": {"per_class": 100, "nms_iou": 0.3, "voting_iou": 0.5, "threshold": None},
 }
+# The settings that format 1 lacked, at the values that do what it did.
+_LATER: dict[str, dict[str, Any]] = {
+    "proposals": {"function": None},
+    "rpn": {
+        "enabled": False,
+        "form": "anchors",
+        "sizes": [128],
+        "ratios": [1],
+        "width": 128,
+        "top": 300,
+        "nms_iou": 0.7,
+        "weight": 1,
+    },
+    "neck": {"channels": None, "width": None, "blocks": 0, "outputs": 128, "zoom": 1, "dropout": 0},
+    "regions": {"round_pixels": True, "samples": None},
+    "head": {"channel_dropout": 0},
+    "sampling": {"scales": [1], "function": None},
+    "loss": {"soft_labels": None, "box_weight": 0, "function": None},
+    "finetune": {"optimiser": "momentum", "decay": 0},
+    "regression": {"method": "ridge", "shared": False},
+    "detection": {"vote_temperature": 0.5, "nms": None},
+    "tiles": {"enabled": False, "side": 500, "slack": 2.6, "overlap": 0.33, "least_detail": 0},
+}
 # Where None meant "as usual", the value that detection then used is above.
 _OPEN = ("side", "k_scale", "image_side", "steps", "c", "ridge", "per_class")
 
@@ -78,17 +101,15 @@ def migrated(saved: dict[str, Any], base_side: int, base_was_a_file: bool) -> di
     for name, usual in _DEFAULTS.items():
         if isinstance(usual, dict):
             recipe[name] = usual | {key: v for key, v in recipe[name].items() if v is not None or key not in _OPEN}
+    for name, values in _LATER.items():
+        recipe[name] = recipe.get(name, {}) | values
     proposals, regions, detection = recipe["proposals"], recipe["regions"], recipe["detection"]
     if proposals["preset"] not in _PRESETS:
         raise ValueError(f"proposals.preset must be one of {', '.join(_PRESETS)}; got {proposals['preset']!r}")
     spaces, ks, terms, min_side, duplicate_iou = _PRESETS[proposals["preset"]]
     proposals["preset"] = [f"{space} {k} {some}" for space, k, some in product(spaces, ks, terms)]
     proposals |= {"min_side": proposals["min_side"] or min_side, "duplicate_iou": duplicate_iou}
-    regions |= {"input_side": regions["input_side"] or base_side, "round_pixels": True}
-    recipe["head"] |= {"channels": None, "channel_dropout": 0}
-    recipe["finetune"] |= {"optimiser": "momentum", "decay": 0}
-    recipe["loss"] = {"soft_labels": None, "box_weight": 0}
-    recipe["regression"]["shared"], detection["vote_temperature"] = False, 0.5
+    regions |= {"input_side": regions["input_side"] or base_side}
     recipe["sampling"].pop("respect_handedness", None)
     if detection["threshold"] is None:
         detection["threshold"] = 0 if recipe["svm"]["enabled"] else 0.5

@@ -25,6 +25,7 @@ from rcnn_jax.networks.layers import Weights
 from rcnn_jax.networks.origin import Origin
 from rcnn_jax.proposals import Proposals
 from rcnn_jax.proposals.presets import spelt_out
+from rcnn_jax.proposals.sources import unsearched
 from rcnn_jax.specification import Specification, specified
 from rcnn_jax.storage import Arrays, digest, file_digest
 from rcnn_jax.stream import fork_join
@@ -73,7 +74,11 @@ class Detector:
 
     def propose(self, image: ImageLike, threads: int | None = None) -> Proposals:
         """The boxes that this model scores, best first."""
-        return self.model.proposer(as_image(image), threads)
+        pixels, search = as_image(image), self.model.search
+        if search:
+            return search(pixels, threads)
+        prepared = self.prepared()
+        return unsearched(prepared.learned_proposals(prepared.maps(pixels), pixels.shape))
 
     def score(self, image: ImageLike, boxes: ArrayLike | None = None, threads: int | None = None) -> ScoredRegions:
         """`apply` on the proposals, or on these boxes, in the fastest way."""
@@ -101,7 +106,7 @@ class Detector:
     @cached_property
     def network(self) -> Network:
         """The trunk with the detector's head. It shares `weights`."""
-        architecture = detection_architecture(self.base, self.recipe.regions, self.recipe.head, len(self.classes))
+        architecture = detection_architecture(self.base, self.recipe, len(self.classes))
         return Network(architecture, self.weights, self.recipe.precision, self.origin)
 
     def prepared(self) -> Prepared:
@@ -138,12 +143,13 @@ class Detector:
 
 def score(prepared: Prepared, image: np.ndarray, boxes: np.ndarray | None, threads: int | None) -> ScoredRegions:
     """Every box's score and regression for every class. Without boxes, the proposer runs beside the image layers."""
-    if boxes is None:
-        stages = partial(prepared.maps, image), lambda: prepared.model.proposer(image, threads).boxes
+    if boxes is None and (search := prepared.model.search):
+        stages = partial(prepared.maps, image), lambda: search(image, threads).boxes
         with fork_join(threads and min(threads, 2)) as fork:
             maps, proposals = fork(lambda stage: stage(), stages)
     else:
-        maps, proposals = prepared.maps(image), boxes
+        maps = prepared.maps(image)
+        proposals = prepared.learned_proposals(maps, image.shape) if boxes is None else boxes
     return score_regions(prepared, prepared.reader(maps, image.shape), image.shape, proposals)
 
 

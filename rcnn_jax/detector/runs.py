@@ -101,10 +101,12 @@ class DetectionJob:
         return _load_job, (self.saved or self.detector, self.keep_regions)
 
     def _score_from(self, maps: CachedMaps, given: Input) -> ScoredRegions:
-        shape, boxes = given.image.shape, given.boxes
-        if boxes is None:
+        shape, boxes, final = given.image.shape, given.boxes, maps.final(given.image_hash, lambda: given.image)
+        if boxes is None and self._search:
             boxes = self._search.fetch(maps.cache, given.image_hash, lambda: given.image)
-        read = self._prepared.reader(maps.fetch(given.image_hash, lambda: given.image, False, maps.depth), shape)
+        elif boxes is None:
+            boxes = self._prepared.learned_proposals(final, shape)
+        read = self._prepared.reader(final, shape)
         return score_regions(self._prepared, read, shape, boxes)
 
     @cached_property
@@ -116,8 +118,9 @@ class DetectionJob:
         return self.detector.prepared()
 
     @cached_property
-    def _search(self) -> SearchJob:
-        return SearchJob(self.detector.model.proposer)
+    def _search(self) -> SearchJob | None:
+        search = self.detector.model.search
+        return search and SearchJob(search)
 
     @cached_property
     def _maps(self) -> CachedMaps | None:

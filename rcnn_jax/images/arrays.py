@@ -61,6 +61,14 @@ def resize(image: np.ndarray, shape: tuple[int, int]) -> np.ndarray:
     return np.asarray(Image.fromarray(image).resize(shape[::-1], Image.Resampling.BILINEAR, reducing_gap=2))
 
 
+def crop(image: np.ndarray, window: np.ndarray) -> np.ndarray:
+    """The pixels in a box of whole numbers. Where it reaches past the image, they are grey."""
+    x1, y1, x2, y2 = window.tolist()
+    inside = image[max(y1, 0) : y2, max(x1, 0) : x2]
+    border = [(max(-y1, 0), max(y2 - image.shape[0], 0)), (max(-x1, 0), max(x2 - image.shape[1], 0)), (0, 0)]
+    return np.pad(inside, border, constant_values=120)
+
+
 def shrink(image: np.ndarray, side: int) -> np.ndarray:
     """The image at a working size: its longer side at most `side`."""
     return image if max(image.shape[:2]) <= side else resize(image, fitted_shape(image.shape, side))

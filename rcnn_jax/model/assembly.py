@@ -3,44 +3,65 @@
 from dataclasses import replace
 
 from rcnn_jax.errors import InputError
-from rcnn_jax.model.stages import Features, Heads, Model
+from rcnn_jax.model.rpn import ProposalNetwork
+from rcnn_jax.model.stages import Features, Heads, Model, Proposer
 from rcnn_jax.networks import Architecture, Dense, GridPool, Layer, Network
 from rcnn_jax.networks.architecture import up_to
 from rcnn_jax.networks.layers import Neck, Standardise
+from rcnn_jax.networks.neck import trainable_neck
 from rcnn_jax.networks.shared_trunk import SharedTrunk
 from rcnn_jax.proposals.presets import spelt_out
-from rcnn_jax.proposals.sources import SelectiveSearch
-from rcnn_jax.recipe import Crop, HeadSettings, ProposalSettings
-from rcnn_jax.regions import Pool, Roi, Warp
+from rcnn_jax.proposals.sources import OwnProposer, SelectiveSearch
+from rcnn_jax.recipe import Crop, NeckSettings, ProposalSettings
+from rcnn_jax.regions import Align, Pool, Roi, Warp
 from rcnn_jax.regions.canvas import FULL_SIZE, Canvas, PaddedCanvas
 from rcnn_jax.specification import RegionSpec, Specification
 
 
 def assemble(base: Architecture, spec: Specification, classes: int) -> Model:
     """This is the one place that asks whether regions are warped or pooled."""
-    regions, scoring = spec.regions, detection_architecture(base, spec.regions, spec.head, classes)
+    regions, scoring = spec.regions, detection_architecture(base, spec, classes)
     image_layers: tuple[Layer, ...]
     roi: Roi
     if regions.method == "warp":
         image_layers, region_layers = (), scoring.layers
         roi = Warp(Canvas(regions.image_side), base.first_layer, regions.input_side, regions.context, regions.crop)
     else:
-        trunk, canvas = SharedTrunk.of(base), PaddedCanvas(regions.image_side, base.mean, regions.round_pixels)
-        neck = (Neck("neck", spec.head.channels, root=not base.signed),) if spec.head.channels else ()
-        image_layers, region_layers = (trunk, *neck), scoring.head
-        shapes = map(canvas.shape, [(1, 1), (3, 4), (4, 3)])
-        roi = Pool(canvas, regions.grid, regions.margin, tuple((shape, trunk.cells(shape)) for shape in shapes))
-    names = [layer.name for layer in (*base.trunk, *image_layers[1:], *scoring.head)]
+        image_layers, region_layers = _image_layers(base, spec.neck), scoring.head
+        roi = _pooling(base, regions, spec.neck.zoom if spec.neck.width else 1)
+    heads = Heads(*(stage.layer if stage.enabled else None for stage in (spec.svm, spec.regression)))
+    model = Model(image_layers, _proposer(spec), roi, region_layers, heads, spec.precision)
+    names = [layer.name for layer in (*base.trunk, *image_layers[1:], *model.proposer_layers, *scoring.head)]
     if twice := [name for name in names if names.count(name) > 1]:
         raise InputError(f"the detector would have two layers named {twice[0]}; rename the network's own")
-    heads = Heads(*(stage.layer if stage.enabled else None for stage in (spec.svm, spec.regression)))
-    model = Model(image_layers, SelectiveSearch(spec.proposals, spec.seed), roi, region_layers, heads, spec.precision)
     model.layers_for(heads)  # refuses a misspelt layer now, not after fine-tuning
     return model
 
 
-def detection_architecture(base: Architecture, regions: RegionSpec, head: HeadSettings, classes: int) -> Architecture:
+def _image_layers(base: Architecture, neck: NeckSettings) -> tuple[Layer, ...]:
+    projection = (Neck("neck", neck.channels, root=not base.signed),) if neck.channels else ()
+    trainable = trainable_neck(neck.width, neck.blocks, neck.outputs, neck.zoom, neck.dropout) if neck.width else ()
+    return SharedTrunk.of(base), *projection, *trainable
+
+
+def _pooling(base: Architecture, regions: RegionSpec, zoom: int) -> Pool:
+    trunk, canvas = SharedTrunk.of(base), PaddedCanvas(regions.image_side, base.mean, regions.round_pixels)
+    cells = tuple((shape, trunk.cells(shape).finer(zoom)) for shape in map(canvas.shape, [(1, 1), (3, 4), (4, 3)]))
+    pool = Pool(canvas, regions.grid, regions.margin, cells)
+    return Align(**vars(pool), samples=regions.samples) if regions.samples else pool
+
+
+def _proposer(spec: Specification) -> Proposer:
+    if not spec.rpn.enabled:
+        return (OwnProposer if spec.proposals.function else SelectiveSearch)(spec.proposals, spec.seed)
+    if spec.regions.method == "warp":
+        raise InputError("proposals are learned from a whole image's maps: set regions.method to shared")
+    return ProposalNetwork(spec.rpn)
+
+
+def detection_architecture(base: Architecture, spec: Specification, classes: int) -> Architecture:
     """The base's trunk, with its own head or a new one, and a logit for the background and each class."""
+    regions, head, has_neck = spec.regions, spec.head, spec.neck.channels or spec.neck.width
     is_warped = regions.method == "warp"
     if head.width is None:
         if not (is_warped and regions.input_side == base.side and any(layer.name == "fc7" for layer in base.head)):
@@ -48,7 +69,7 @@ def detection_architecture(base: Architecture, regions: RegionSpec, head: HeadSe
                 "shared features, another input side and a network without fc7 each need a new head: set --head.width"
             )
         return base.with_classes(classes + 1)
-    needs_taming = not base.signed and (is_warped or not head.channels)  # otherwise the neck has done it
+    needs_taming = not base.signed and (is_warped or not has_neck)  # otherwise the neck has done it
     layers = (
         *([GridPool("bins", regions.grid)] if is_warped else []),
         Standardise("pool5", needs_taming, regions.grid**2, dropout=head.channel_dropout),

@@ -19,7 +19,12 @@ class CachedMaps:
         self.prepared, self.cache = prepared, cache
         code = digest(CachedMaps, load_image)
         self._keys = [digest(code, key) for key in prepared.maps_keys]
-        self.depth = len(prepared.model.image_layers)
+        self.depth = prepared.model.trunk_depth
+
+    def final(self, image_hash: str, load: Callable[[], np.ndarray], mirrored: bool = False) -> np.ndarray:
+        """The output of all image layers. Those after the trunk's are quick, and not worth the disk."""
+        maps = self.fetch(image_hash, load, mirrored, self.depth)
+        return self.prepared.advance(maps, self.depth, len(self.prepared.model.image_layers))
 
     def key(self, image_hash: str, mirrored: bool, depth: int) -> tuple[str, str, bool]:
         return self._keys[depth], image_hash, mirrored

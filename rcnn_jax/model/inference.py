@@ -3,17 +3,20 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property, partial
-from typing import Any
+from typing import Any, cast
 
 import jax
 import numpy as np
 from jax import Array
 
+from rcnn_jax.boxes import rescale, sizes
 from rcnn_jax.devices import compiled, on_cpu, round_up, shard_rows
+from rcnn_jax.model.rpn import ProposalNetwork
 from rcnn_jax.model.stages import Features, Heads, Model, image_maps, region_outputs
 from rcnn_jax.networks.architecture import up_to
 from rcnn_jax.networks.cpu_layers import InPieces
 from rcnn_jax.networks.layers import Shape, Weights, weights_of
+from rcnn_jax.regions import Pool
 from rcnn_jax.storage import digest
 
 Reader = Callable[[np.ndarray], Any]
@@ -46,6 +49,19 @@ class Prepared:
             self._programs[start, stop] = run, weights_of(layers, self.weights)
         run, weights = self._programs[start, stop]
         return np.asarray(run(weights, x))
+
+    def learned_proposals(self, maps: np.ndarray, shape: Shape) -> np.ndarray:
+        """The proposal network's boxes, best first, in the pixels of an image of `shape`."""
+        roi, rpn = cast(Pool, self.model.roi), cast(ProposalNetwork, self.model.proposer)
+        ranked = jax.device_get(self.run("proposer", rpn, maps.astype(self.model.precision), roi.frame(shape)))
+        boxes = rescale(ranked.boxes[np.isfinite(ranked.logits)], roi.canvas.fitted(shape), shape)
+        return boxes[(sizes(boxes) > 0).all(axis=1)]
+
+    def run(self, key: Any, function: Callable[..., Any], *arguments: Any) -> Any:
+        """`function(weights, *arguments)`, compiled once for each key."""
+        if key not in self._programs:
+            self._programs[key] = compiled(function), self.weights
+        return self._programs[key][0](self.weights, *arguments)
 
     def reader(self, maps: np.ndarray, shape: Shape) -> Reader:
         """For an image of `shape`, whose maps are known."""
@@ -87,6 +103,8 @@ class Prepared:
     @cached_property
     def batch_sizes(self) -> tuple[int, int]:
         """Regions go through in batches of the first size, and those left over in batches of the second."""
+        if isinstance(self.model.proposer, ProposalNetwork):
+            return (self.model.proposer.settings.top,) * 2
         if self.model.image_layers:
             return 256, 64
         return (128, 8) if on_cpu() else (512 * jax.local_device_count(), 64)

@@ -41,7 +41,7 @@ def prepare(model: Model, weights: Weights) -> Prepared:
             image_layers=rewritten(model.image_layers, rewrite),
             region_layers=rewritten(model.region_layers, rewrite),
         )
-    layers = fast.image_layers + fast.region_layers
+    layers = fast.image_layers + fast.proposer_layers + fast.region_layers
     operands: dict[str, Any] = {
         name: array for name, array in arrays.items() if name.startswith(("svms.", "regressors."))
     }

@@ -1,4 +1,4 @@
-"""The model: five stages over one tree of weights. All but the proposer are pure JAX functions."""
+"""The model: five stages over one tree of weights. All but a search for proposals are pure JAX functions."""
 
 import math
 from dataclasses import dataclass
@@ -8,14 +8,18 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from rcnn_jax.model.rpn import ProposalNetwork
 from rcnn_jax.networks import Layer, activations, forward
 from rcnn_jax.networks.architecture import trace_shapes, up_to
-from rcnn_jax.networks.layers import Shape, Weights, affine, flatten
-from rcnn_jax.proposals.sources import SelectiveSearch
+from rcnn_jax.networks.layers import Neck, Shape, Weights, affine, flatten
+from rcnn_jax.proposals.sources import Search
 from rcnn_jax.recipe import Precision
 from rcnn_jax.regions.roi import Roi
 
 _ANY_IMAGE = 480, 640
+
+Proposer = Search | ProposalNetwork
+"""One reads the pixels, on the host; the other reads the maps."""
 
 
 @dataclass(frozen=True)
@@ -69,7 +73,7 @@ class Features:
 class Model:
     image_layers: tuple[Layer, ...]
     """Run once for an image: none if regions are warped, or else a trunk and what follows it."""
-    proposer: SelectiveSearch
+    proposer: Proposer
     roi: Roi
     region_layers: tuple[Layer, ...]
     """Run once for each region."""
@@ -83,6 +87,20 @@ class Model:
         maps = image_maps(self.image_layers, self.precision, weights, self.roi.canvas(pixels))
         regions = self.roi(maps, self.roi.windows(boxes, pixels.shape))
         return region_outputs(self.layers_for(self.heads), self.heads, self.precision, weights, regions)
+
+    @property
+    def proposer_layers(self) -> tuple[Layer, ...]:
+        return self.proposer.layers if isinstance(self.proposer, ProposalNetwork) else ()
+
+    @property
+    def search(self) -> Search | None:
+        """The proposer, if it needs no maps."""
+        return None if isinstance(self.proposer, ProposalNetwork) else self.proposer
+
+    @property
+    def trunk_depth(self) -> int:
+        """How many image layers stay as they are if the trunk is frozen: it, and its principal components."""
+        return len(self.image_layers[:1]) + sum(isinstance(layer, Neck) for layer in self.image_layers[1:2])
 
     def layers_for(self, heads: Heads | Features) -> tuple[Layer, ...]:
         """The region layers up to the last that the heads read."""
@@ -101,7 +119,8 @@ class Model:
         """The shape of every layer's weights; and, given the number of classes, of the heads'."""
         for_image, _ = trace_shapes(self.image_layers, (1, *self.roi.canvas.shape(_ANY_IMAGE), 3))
         for_regions, _ = trace_shapes(self.region_layers, self.region_shape)
-        shapes = for_image | for_regions
+        for_proposals, _ = trace_shapes(self.proposer_layers, (1, *self.maps_shape(_ANY_IMAGE)))
+        shapes = for_image | for_regions | for_proposals
         for name, layer, outputs in self.heads.linear_maps(classes) if classes else ():
             shapes |= {f"{name}.weight": (outputs, math.prod(self.feature_shape(layer))), f"{name}.bias": (outputs,)}
         return shapes

@@ -27,7 +27,7 @@ def initialise(shapes: Mapping[str, Shape], seed: int, scheme: Scheme = "he", bi
     for name, shape in shapes.items():
         if name.endswith(".weight"):
             fan_in = shape[1] if len(shape) == 2 else math.prod(shape[:-1])
-            deviation = 0.01 if scheme == "2012" or name == "logits.weight" else math.sqrt(2 / fan_in)
+            deviation = 0.01 if scheme == "2012" or name.endswith("logits.weight") else math.sqrt(2 / fan_in)
             weights[name] = generator.standard_normal(shape, np.float32) * deviation
         elif scheme == "2012" and name in _POSITIVE_BIASES:
             weights[name] = np.full(shape, bias, np.float32)

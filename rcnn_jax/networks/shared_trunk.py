@@ -20,6 +20,9 @@ class Cells(NamedTuple):
     height: float
     offset: float
 
+    def finer(self, factor: int) -> "Cells":
+        return Cells(self.width / factor, self.height / factor, self.offset)
+
 
 @dataclass(frozen=True)
 class SharedTrunk(Layer):

@@ -80,6 +80,7 @@ def spelt_out(request: ProposalSettings) -> ProposalSpec:
         min_side=request.min_side or preset.min_side,
         k_scale=request.k_scale or 1,
         duplicate_iou=preset.duplicate_iou if request.duplicate_iou is None else request.duplicate_iou,
+        function=request.function,
     )
 
 

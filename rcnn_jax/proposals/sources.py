@@ -1,16 +1,17 @@
-"""Where an image's proposals come from: Selective Search, or another method's file."""
+"""Proposals that follow from an image's pixels alone: Selective Search, a user's function, or a file."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import ClassVar
+from typing import ClassVar, cast
 
 import numpy as np
 
-from rcnn_jax.boxes import as_boxes
+from rcnn_jax.boxes import as_boxes, clip, sizes
 from rcnn_jax.datasets import ImageFile
 from rcnn_jax.errors import InputError
 from rcnn_jax.jobs import Input, Runner
+from rcnn_jax.own_code import OwnCode
 from rcnn_jax.proposals.presets import preset_of
 from rcnn_jax.proposals.search import Proposals, propose
 from rcnn_jax.specification import ProposalSpec
@@ -31,6 +32,27 @@ class SelectiveSearch:
         return propose(image, preset_of(self.settings), self.settings.top, self.seed, threads, self.settings.side)
 
 
+@dataclass(frozen=True)
+class OwnProposer:
+    """A user's function as a model's proposer."""
+
+    settings: ProposalSpec
+    seed: int
+
+    def __call__(self, image: np.ndarray, threads: int | None = 1) -> Proposals:
+        found = cast(OwnCode, self.settings.function)(image)
+        boxes = clip(as_boxes(getattr(found, "boxes", found)), image.shape)
+        return unsearched(boxes[(sizes(boxes) > 0).all(axis=1)][: self.settings.top])
+
+
+Search = SelectiveSearch | OwnProposer
+
+
+def unsearched(boxes: np.ndarray) -> Proposals:
+    """Boxes that come from no hierarchy. Their origins are -1."""
+    return Proposals(boxes, np.full((len(boxes), 2), -1))
+
+
 def given_boxes(given: GivenProposals, file: ImageFile, top: int | None = None) -> np.ndarray:
     if str(file.id) not in given:
         raise InputError(f"the proposals have no entry for the image {file.id} ({file.path})")
@@ -42,9 +64,9 @@ def given_boxes(given: GivenProposals, file: ImageFile, top: int | None = None) 
 
 @dataclass(frozen=True)
 class SearchJob:
-    """Selective Search for the cache. It keeps every box, so that one search serves any `top`."""
+    """A search for the cache. It keeps every box, so that one search serves any `top`."""
 
-    search: SelectiveSearch
+    search: Search
     stage: ClassVar[str] = "proposals"
 
     @property
@@ -67,7 +89,7 @@ class SearchJob:
         return Runner(self)
 
     @cached_property
-    def _unlimited(self) -> SelectiveSearch:
+    def _unlimited(self) -> Search:
         return replace(self.search, settings=replace(self.search.settings, top=None))
 
     @cached_property

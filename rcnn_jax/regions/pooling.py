@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
@@ -21,6 +21,27 @@ from rcnn_kernels.pooling import LEAST_AREA, as_float32, integral_image, pool_bo
 _PICTURE_SIDE, _GREY = 224, (120, 120, 120)
 
 
+class Frame(NamedTuple):
+    """Where an image and its maps' cells lie on the canvas. It is data, so one compiled function serves any image."""
+
+    size: Any
+    """The image's width and height."""
+    cell: Any
+    """A cell's."""
+    offset: Any
+    """Where the first cell starts."""
+    visible: Any
+    """How many columns and rows of cells the image covers."""
+
+    def clip(self, boxes: Array) -> Array:
+        return boxes.clip(0, jnp.tile(self.size, 2))
+
+    def windows(self, boxes: Boxes) -> Boxes:
+        """Each box in units of cells, with the part of the maps that shows."""
+        tile = boxes.__array_namespace__().tile
+        return paired((boxes - self.offset) / tile(self.cell, 2), tile(self.visible, 2) * np.array([0, 0, 1, 1]))
+
+
 @dataclass(frozen=True)
 class Pool(Roi):
     """Gives `(N, grid x grid x channels)`: the mean of the maps over each bin, as if they were 0 outside the image."""
@@ -31,11 +52,17 @@ class Pool(Roi):
     """How the maps lie on each shape of canvas."""
 
     def windows(self, boxes: Boxes, shape: Shape) -> Boxes:
-        height, width = fitted = self.canvas.fitted(shape)
-        cells = dict(self.cells)[self.canvas.shape(shape)]
-        size = np.array([cells.width, cells.height] * 2, np.float32)
-        visible = np.ceil((np.array([0, 0, width, height]) - cells.offset) / size - 1e-4).clip(min=1) * [0, 0, 1, 1]
-        return paired((rescale(grow(boxes, self.margin), shape, fitted) - cells.offset) / size, visible)
+        return self.frame(shape).windows(rescale(grow(boxes, self.margin), shape, self.canvas.fitted(shape)))
+
+    def windows_on_canvas(self, boxes: Array, frame: Frame) -> Array:
+        """`windows`, for boxes in the canvas's pixels."""
+        return frame.windows(grow(boxes, self.margin))
+
+    def frame(self, shape: Shape) -> Frame:
+        """Of an image of this shape."""
+        cells, size = dict(self.cells)[self.canvas.shape(shape)], np.array(self.canvas.fitted(shape)[::-1], np.float32)
+        cell = np.array([cells.width, cells.height], np.float32)
+        return Frame(size, cell, np.float32(cells.offset), np.ceil((size - cells.offset) / cell - 1e-4).clip(min=1))
 
     def __call__(self, maps: Array, windows: Array) -> Array:
         rows = bin_overlaps(windows[..., 1::2], self.grid, maps.shape[0])

@@ -1,35 +1,42 @@
-"""Domain-specific fine-tuning (R-CNN, section 2.3)."""
+"""Domain-specific fine-tuning (R-CNN, section 2.3); and for its successors, all of training."""
 
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
+from typing import cast
 
 import numpy as np
 
 from rcnn_jax.model import Model
-from rcnn_jax.networks import Layer, Network
+from rcnn_jax.model.rpn import ProposalNetwork
+from rcnn_jax.networks import Network
 from rcnn_jax.networks.initialise import initialise
 from rcnn_jax.networks.layers import Neck, Standardise, weights_of
-from rcnn_jax.recipe import LossSettings, SamplingSettings
-from rcnn_jax.specification import SgdSpec
+from rcnn_jax.recipe import LossSettings
+from rcnn_jax.regions import Pool
+from rcnn_jax.specification import SamplingSpec, SgdSpec
 from rcnn_jax.storage import Arrays, digest
 from rcnn_jax.training.batches import Examples
 from rcnn_jax.training.corpus import Corpus, CorpusView
 from rcnn_jax.training.history import write_history
-from rcnn_jax.training.losses import SHIFTS, RegionLoss
-from rcnn_jax.training.sampling import ImageSampler, RegionSampler
+from rcnn_jax.training.losses import RegionLoss, shifts_layer
+from rcnn_jax.training.sampling import TYPICAL_DELTAS, RegionSampler
 from rcnn_jax.training.sgd import Problem, descend
 from rcnn_jax.training.statistics import neck_weights, pool5_weights
+from rcnn_jax.training.whole_images import ImageLoss, Plan, image_examples
 
 
 @dataclass(frozen=True)
 class FineTuning:
     """This stage's part of a specification."""
 
-    sampling: SamplingSettings
+    sampling: SamplingSpec
     loss: LossSettings
     sgd: SgdSpec
-    moves_image_layers: bool
+    frozen_depth: int
+    """How many image layers stay as they are, so that their output can be cached."""
+    regressions: int
+    """How many box regressions to learn and keep: none, one for all classes, or one for each."""
     seed: int
 
 
@@ -47,7 +54,7 @@ def fit_neck(corpus: Corpus, model: Model, weights: Arrays) -> Arrays:
     if neck is None:
         return {}
     view = CorpusView(corpus, model, weights)
-    key = digest(neck_weights, corpus.hashes, view.prepared.maps_keys[1], model.roi, neck)
+    key = digest(neck_weights, corpus.hashes, view.prepared.maps_keys[1], neck)
     return corpus.cache.fetch("neck", key, lambda: neck_weights(view, neck))
 
 
@@ -60,14 +67,16 @@ def finetune(view: CorpusView, weights: Arrays, settings: FineTuning, log_folder
     def compute() -> Arrays:
         if not (settings.sgd.steps or has_new_head):
             return {"history": np.zeros((0, 2))}
-        if not settings.moves_image_layers:
-            view.fill_cache(settings.sampling.mirror)
+        if settings.frozen_depth:
+            view.fill_cache(settings.sampling.mirror, settings.sampling.scales)
         regions = RegionSampler(view, settings.sampling, settings.seed).examples
         statistics = pool5_weights(view, weights, regions) if has_new_head else {}
         problem, examples = _problem(view, settings, regions)
-        shifts = initialise(SHIFTS.weight_shapes(model.feature_shape("fc7")), settings.seed, "2012")
+        shifts = initialise(shifts_layer(settings.regressions or 1).weight_shapes(model.feature_shape("fc7")), settings.seed, "2012")
         moved, history = descend(problem, weights | statistics | shifts, examples, cache, key, report)
         kept = {name: array for name, array in moved.items() if name not in shifts and settings.sgd.steps}
+        if settings.regressions:
+            kept |= _regressors(moved, len(view.corpus.dataset.classes))
         return statistics | kept | {"history": history}
 
     changed = cache.fetch("fine-tuning", key, compute)
@@ -77,13 +86,26 @@ def finetune(view: CorpusView, weights: Arrays, settings: FineTuning, log_folder
 
 
 def _problem(view: CorpusView, settings: FineTuning, regions: Examples) -> tuple[Problem, Examples]:
-    """If the image layers stay frozen, the examples are the given regions. Otherwise they are whole images."""
-    model, sgd, examples = view.prepared.model, settings.sgd, regions
-    image_layers: tuple[Layer, ...] = ()
-    if settings.moves_image_layers and (each := settings.sampling.per_image):
-        sgd = replace(sgd, batch=max(sgd.batch // each, 1), micro_batch=max(sgd.micro_batch // each, 1))
-        image_layers = model.image_layers
-        examples = ImageSampler(view, settings.sampling, settings.seed).examples(sgd.batch, each)
-    loss = RegionLoss(settings.loss, settings.sampling.foreground_iou, image_layers, model.roi, model.region_layers)
-    named = (*(part for layer in image_layers for part in layer.parts() or [layer]), *model.region_layers, SHIFTS)
-    return Problem(named, sgd, model.precision, settings.seed, loss), examples
+    """If only region layers are to move, the examples are the given regions. Otherwise they are whole images."""
+    model, sgd, sampling, depth = view.prepared.model, settings.sgd, settings.sampling, settings.frozen_depth
+    shifts, moving = shifts_layer(settings.regressions or 1), model.image_layers[depth:]
+    loss = RegionLoss(settings.loss, sampling.foreground_iou, model.region_layers, shifts)
+    trunk = model.image_layers[0].parts() if moving and not depth else ()
+    layers = (*trunk, *moving[bool(trunk) :], *model.proposer_layers, *model.region_layers, shifts)
+    if not (moving or model.proposer_layers):
+        return Problem(layers, sgd, model.precision, settings.seed, loss), regions
+    each, roi = cast(int, sampling.per_image), cast(Pool, model.roi)
+    rpn = model.proposer if isinstance(model.proposer, ProposalNetwork) else None
+    sgd = replace(sgd, batch=max(sgd.batch // each, 1), micro_batch=max(sgd.micro_batch // each, 1))
+    examples = image_examples(view, roi, sampling, Plan(sgd.batch, each // 2 if rpn else each, depth), settings.seed)
+    return Problem(layers, sgd, model.precision, settings.seed, ImageLoss(moving, rpn, roi, loss)), examples
+
+
+def _regressors(weights: Arrays, classes: int) -> Arrays:
+    """The layer of shifts as the heads' regressors: in deltas, and with four rows for each class."""
+    units = np.tile(TYPICAL_DELTAS, classes)
+    weight, bias = weights["fc7_shifts.weight"], weights["fc7_shifts.bias"]
+    return {
+        "regressors.weight": np.resize(weight, (len(units), weight.shape[1])) * units[:, None],
+        "regressors.bias": np.resize(bias, len(units)) * units,
+    }

@@ -18,7 +18,7 @@ from rcnn_jax.evaluation.recall import ProposalQuality
 from rcnn_jax.evaluation.thresholds import tempered_threshold
 from rcnn_jax.model import Model, assemble
 from rcnn_jax.networks import Network, load_network
-from rcnn_jax.proposals.sources import GivenProposals
+from rcnn_jax.proposals.sources import GivenProposals, SelectiveSearch
 from rcnn_jax.recipe import QUICK, RECIPES, Recipe
 from rcnn_jax.specification import Specification
 from rcnn_jax.storage import Arrays, Cache
@@ -79,17 +79,21 @@ def run_stages(
     base = network or load_network(recipe.network, recipe.weights, seed=recipe.seed)
     spec = resolve(recipe, dataset, base)
     model = assemble(base.architecture, spec, len(dataset.classes))
-    everything = Corpus.open(dataset, model.proposer, cache or Cache(), proposals)
-    if recipe.proposals.preset is None and proposals is None:
-        everything = widened(everything)
-        spec = replace(spec, proposals=everything.search.search.settings)
-    quality = quality_of(everything)
-    log.info(quality)
+    if proposals is not None and not model.search:
+        raise InputError("this recipe learns its proposals; to train on given ones, take fast-rcnn")
+    everything = Corpus.open(dataset, model.search, cache or Cache(), proposals)
+    if isinstance(model.proposer, SelectiveSearch) and recipe.proposals.preset is None and proposals is None:
+        everything, search = widened(everything, model.proposer)
+        spec = replace(spec, proposals=search.settings)
+    quality = _logged_quality(everything) if model.search else None
     spare = held_out(dataset, spec.seed) if recipe.detection.threshold is None else []
     corpus = everything.select(sorted(set(range(len(dataset))) - set(spare)))
 
     weights, rounds = _fit(corpus, model, base, spec, log_folder)
     detector = Detector(dataset.classes, spec, base.architecture, weights, base.origin, short_hashes(everything.hashes))
+    if quality is None:
+        some = everything.select(spare or range(min(len(everything), 150)))
+        quality = _logged_quality(_with_learned_proposals(CorpusView(some, model, weights)))
     checking = everything.select(spare) if any((~dataset[index].difficult).any() for index in spare) else corpus
     if recipe.detection.threshold is None:
         detector = _with_best_threshold(detector, checking)
@@ -109,17 +113,33 @@ def _fit(
 
     weights = untrained_weights(model, base, spec.head.width is None, spec.seed)
     weights |= rounded(fit_neck(corpus, model, weights))
-    moves_image_layers = spec.trunk == "tuned" and bool(model.image_layers)
-    tuning = FineTuning(spec.sampling, spec.loss, with_trunk_rates(spec, base), moves_image_layers, spec.seed)
+    is_joint = spec.regression.enabled and spec.regression.method == "joint"
+    regressions = is_joint * (1 if spec.regression.shared else len(corpus.dataset.classes))
+    frozen_depth = model.trunk_depth if spec.trunk == "frozen" else 0
+    tuning = FineTuning(spec.sampling, spec.loss, with_trunk_rates(spec, base), frozen_depth, regressions, spec.seed)
     weights |= rounded(finetune(CorpusView(corpus, model, weights), weights, tuning, log_folder))
     view = CorpusView(corpus, model, weights)
     rounds: list[MiningRound] = []
+    if not model.search and (spec.svm.enabled or not is_joint):
+        view = CorpusView(_with_learned_proposals(view), model, weights)
     if spec.svm.enabled:
         svms, rounds = train_svms(view, spec.svm, spec.seed)
         weights |= rounded(svms._asdict(), "svms.")
-    if spec.regression.enabled:
+    if spec.regression.enabled and not is_joint:
         weights |= rounded(train_regressors(view, spec.regression, spec.seed)._asdict(), "regressors.")
     return weights, rounds
+
+
+def _logged_quality(corpus: Corpus) -> ProposalQuality:
+    quality = quality_of(corpus)
+    log.info(quality)
+    return quality
+
+
+def _with_learned_proposals(view: CorpusView) -> Corpus:
+    corpus = view.corpus
+    found = corpus.map(view.learned_proposals, range(len(corpus)), "proposals")
+    return replace(corpus, given={str(sample.id): boxes for sample, boxes in zip(corpus.dataset, found, strict=True)})
 
 
 def _with_best_threshold(detector: Detector, corpus: Corpus) -> Detector:

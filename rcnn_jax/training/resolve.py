@@ -1,5 +1,6 @@
 """From a request to a specification: the one place where the settings that a recipe leaves open get their values."""
 
+from collections.abc import Sequence
 from dataclasses import asdict, replace
 from operator import attrgetter
 
@@ -12,12 +13,12 @@ from rcnn_jax.errors import InputError
 from rcnn_jax.networks import Architecture, Network
 from rcnn_jax.networks.layers import weights_of
 from rcnn_jax.networks.transformer import attends
+from rcnn_jax.own_code import OwnCode
 from rcnn_jax.proposals.presets import spelt_out
 from rcnn_jax.recipe import OWN_WEIGHTS, WORKING_SIDE, Optimiser, ProposalSettings, Recipe, SgdSettings
 from rcnn_jax.specification import ProposalSpec, SgdSpec, Specification, specified
 
 _VOC_BOXES = 7500
-_TRUNK_RATES = {"momentum": 0.001, "adamw": 0.01}
 
 
 def resolve(request: Recipe, dataset: Dataset, base: Network) -> Specification:
@@ -30,16 +31,26 @@ def resolve(request: Recipe, dataset: Dataset, base: Network) -> Specification:
     scarcity = 2.0 ** np.round(np.log2(_VOC_BOXES / dataset.box_counts().sum()))
     is_shared, names = request.regions.method == "shared", {layer.name for layer in architecture.trunk}
     names_trunk = names & {request.finetune.freeze, *(name for name, _ in request.finetune.layer_rates)}
+    trunk = request.trunk or ("frozen" if is_shared and not names_trunk else "tuned")
+    side = request.regions.image_side or (image_side(dataset, architecture) if is_shared else 1024)
+    optimiser, has_anchors = suited_optimiser(request.finetune), request.rpn.form == "anchors"
+    # New image layers learn from two images a step, and need longer than a head alone.
+    steps = (10_000 / scarcity**0.5, 600) if is_shared and request.neck.width else (8000 / scarcity**0.75, 300)
     suited = {
-        "trunk": "frozen" if is_shared and not names_trunk else "tuned",
-        "trunk_rate": _TRUNK_RATES[suited_optimiser(request.finetune)] if request.head.width else 1,
-        "regions.image_side": image_side(dataset, architecture) if is_shared else 1024,
+        "trunk": trunk,
+        "trunk_rate": (0.001 if optimiser == "momentum" else 0.01) if request.head.width else 1,
+        "rpn.sizes": anchor_sizes(dataset, side, (15, 50, 85) if has_anchors else (50,)),
+        "rpn.ratios": (0.5, 1, 2) if has_anchors else (1,),
+        "rpn.top": min(round_up(4 * max(len(sample.boxes) for sample in dataset), 300), 3000),
+        "regions.image_side": side,
         "regions.input_side": architecture.side,
-        "finetune.steps": int(np.clip(round(8000 / scarcity**0.75, -2), 300, 40_000)),
-        "finetune.optimiser": suited_optimiser(request.finetune),
+        "sampling.scales": (0.7, 1, 1.3) if is_shared and trunk == "tuned" else (1,),
+        "finetune.steps": int(np.clip(round(steps[0], -2), steps[1], 40_000)),
+        "finetune.optimiser": optimiser,
         "svm.c": 0.001 * float(scarcity),
         "detection.per_class": round_up(int(12 * crowding), 200),
         "detection.threshold": 0.0 if request.svm.enabled else 0.5,
+        "tiles.side": 500, "tiles.slack": 2.6, "tiles.overlap": .33, "tiles.least_detail": 0,
     }
     recipe = request.updated({name: value for name, value in suited.items() if attrgetter(name)(request) is None})
     _check(recipe)
@@ -62,7 +73,7 @@ def suited_search(request: ProposalSettings, dataset: Dataset) -> ProposalSpec:
     return replace(usual, side=side, min_side=request.min_side or min_side, k_scale=request.k_scale or k_scale)
 
 
-def suited_optimiser(request: SgdSettings) -> Optimiser:
+def suited_optimiser(request: SgdSettings) -> Optimiser | OwnCode:
     """AdamW moves every weight by about the rate, so the rates that suit momentum would wreck it."""
     return request.optimiser or ("adamw" if request.rate <= 0.003 else "momentum")
 
@@ -76,6 +87,13 @@ def image_side(dataset: Dataset, architecture: Architecture) -> int:
         return int(np.clip(round(4 * (0.22 / typical) ** 0.4), 3, 9)) * 112
     # ImageNet's convolutional networks know objects of about 160 pixels best.
     return int(np.clip(round(160 / typical / 320), 1, 4)) * 320
+
+
+def anchor_sizes(dataset: Dataset, side: int, percentiles: Sequence[int]) -> tuple[float, ...]:
+    """The training boxes' sizes on the canvas, to the nearest half of an octave."""
+    boxes, longer = _boxes_and_sides(dataset)
+    octaves = np.log2(np.percentile(np.sqrt(areas(boxes)) / longer * side, percentiles))
+    return tuple(sorted({max(round(2 ** (round(2 * one) / 2)), 1) for one in octaves}))
 
 
 def held_out(dataset: Dataset, seed: int) -> list[int]:
@@ -113,8 +131,17 @@ def _origin(base: Network, seed: int) -> str | None:
 def _check(recipe: Recipe) -> None:
     if recipe.finetune.steps == 0 and not recipe.svm.enabled:
         raise InputError("with neither fine-tuning nor SVMs, nothing would learn the classes")
-    if recipe.trunk == "tuned" and recipe.regions.method == "shared" and recipe.sampling.per_image is None:
-        raise InputError("a shared trunk is tuned on a few whole images at a time: set sampling.per_image")
+    moves_maps = recipe.trunk == "tuned" or recipe.neck.width or recipe.rpn.enabled
+    takes_images = recipe.regions.method == "shared" and moves_maps
+    if takes_images and recipe.sampling.per_image is None:
+        raise InputError("a shared trunk, a neck and proposals learn from a few whole images: set sampling.per_image")
+    if not takes_images and recipe.sampling.scales != (1,):
+        raise InputError("sampling.scales needs training on whole images: a tuned shared trunk, or neck.width")
+    is_joint = recipe.regression.enabled and recipe.regression.method == "joint"
+    if (is_joint or recipe.rpn.enabled) and recipe.finetune.steps == 0:
+        raise InputError("a joint regression and learned proposals need fine-tuning; finetune.steps is 0")
+    if is_joint and not (recipe.loss.box_weight and recipe.regression.layer == "fc7"):
+        raise InputError("a joint regression needs regression.layer fc7, and a loss.box_weight above 0")
 
 
 def _boxes_and_sides(dataset: Dataset) -> tuple[np.ndarray, np.ndarray]:

@@ -1,12 +1,8 @@
 """The regions that fine-tuning sees, and what it is to learn of each (R-CNN, section 2.3)."""
 
 import math
-from collections import defaultdict
-from collections.abc import Sequence
-from functools import lru_cache
 from typing import Any, NamedTuple
 
-import jax
 import numpy as np
 
 from rcnn_jax.boxes import decode, encode, mirror
@@ -55,6 +51,33 @@ def quotas(count: int, settings: SamplingSettings) -> list[int]:
     return [foreground, near, count - foreground - near]
 
 
+def candidate_regions(
+    sample: Sample, proposals: np.ndarray, settings: SamplingSettings, generator: np.random.Generator
+) -> tuple[np.ndarray, list[np.ndarray]]:
+    """The objects, their jittered copies and the proposals; and which are of each kind."""
+    copies = sample.boxes.repeat(settings.jitter, axis=0)
+    jittered = decode(copies, generator.standard_normal(copies.shape, np.float32) * TYPICAL_DELTAS)
+    boxes = np.concatenate([sample.boxes, jittered, proposals])
+    if not len(boxes):
+        boxes = np.array([[0, 0, *sample.shape[::-1]]], np.float32)
+    return boxes, label_regions(boxes, sample, settings.foreground_iou)[1]
+
+
+def draw_regions(
+    sample: Sample, proposals: np.ndarray, settings: SamplingSettings, counts: list[int], generator: np.random.Generator
+) -> np.ndarray:
+    """So many boxes of each kind from one image; or as many in all, as the user's sampler chooses."""
+    boxes, kinds = candidate_regions(sample, proposals, settings, generator)
+    if settings.function:
+        chosen = np.asarray(settings.function(targets_of(boxes, sample).overlaps, sum(counts), generator))
+        if chosen.shape != (sum(counts),) or chosen.dtype.kind not in "iu":
+            raise InputError(f"{settings.function} must give {sum(counts)} indices; got {chosen.dtype} {chosen.shape}")
+        return boxes[chosen]
+    # An image that lacks a kind, as one without objects does, gives background instead.
+    pools = [next(pool for pool in (kind, kinds[-1], np.arange(len(boxes))) if len(pool)) for kind in kinds]
+    return boxes[np.concatenate([np.resize(generator.permutation(p), n) for p, n in zip(pools, counts, strict=True)])]
+
+
 class Sampler:
     """Makes block `index` from the seed alone, so that a resumed run sees what an unbroken one would."""
 
@@ -65,26 +88,15 @@ class Sampler:
         self, image: int, mirrored: bool, counts: list[int], generator: np.random.Generator
     ) -> tuple[np.ndarray, Targets]:
         """So many boxes of each kind from one image, and their targets."""
-        sample, (boxes, kinds) = self.corpus.dataset[image], self.candidates(image, generator)
-        # An image that lacks a kind, as one without objects does, gives background instead.
-        pools = [next(pool for pool in (kind, kinds[-1], np.arange(len(boxes))) if len(pool)) for kind in kinds]
-        boxes = boxes[
-            np.concatenate([np.resize(generator.permutation(p), n) for p, n in zip(pools, counts, strict=True)])
-        ]
+        sample = self.corpus.dataset[image]
+        boxes = draw_regions(sample, self.corpus.proposals(image), self.settings, counts, generator)
         targets = targets_of(boxes, sample)
         if mirrored:
             targets.deltas[:, 0] *= -1
         return mirror(boxes, sample.shape[1]) if mirrored else boxes, targets
 
     def candidates(self, image: int, generator: np.random.Generator) -> tuple[np.ndarray, list[np.ndarray]]:
-        """The objects, their jittered copies and the proposals; and which are of each kind."""
-        sample = self.corpus.dataset[image]
-        copies = sample.boxes.repeat(self.settings.jitter, axis=0)
-        jittered = decode(copies, generator.standard_normal(copies.shape, np.float32) * TYPICAL_DELTAS)
-        boxes = np.concatenate([sample.boxes, jittered, self.corpus.proposals(image)])
-        if not len(boxes):
-            boxes = np.array([[0, 0, *sample.shape[::-1]]], np.float32)
-        return boxes, label_regions(boxes, sample, self.settings.foreground_iou)[1]
+        return candidate_regions(self.corpus.dataset[image], self.corpus.proposals(image), self.settings, generator)
 
     def is_mirrored(self, image: int, epoch: int) -> bool:
         return self.settings.mirror and (epoch + image) % 2 == 1
@@ -134,35 +146,3 @@ class RegionSampler(Sampler):
             image = int(shuffled(images, self.seed, epoch)[place])
             visits.append((image, self.is_mirrored(image, epoch), quotas(settings.per_image, settings)))
         return visits
-
-
-class ImageSampler(Sampler):
-    """Its examples are whole images with windows on them, so that gradients reach the image layers."""
-
-    def examples(self, images: int, regions: int) -> Examples:
-        """In blocks of so many images, all of one shape, with so many regions each."""
-        roi, dataset = self.view.prepared.model.roi, self.corpus.dataset
-        shapes = tuple(roi.canvas.shape(sample.shape) for sample in dataset)
-        groups = lru_cache(2)(lambda epoch: groups_alike(shapes, images, self.seed, epoch))
-
-        def example(image: int, epoch: int, generator: np.random.Generator) -> tuple[Any, Targets]:
-            mirrored = self.is_mirrored(image, epoch)
-            boxes, targets = self.draw(image, mirrored, quotas(regions, self.settings), generator)
-            return (self.view.maps(image, mirrored, depth=0), roi.windows(boxes, dataset[image].shape)), targets
-
-        def block(index: int) -> tuple[Any, Targets]:
-            generator, (epoch, place) = np.random.default_rng([self.seed, index, 1]), divmod(index, per_epoch)
-            drawn = (example(image, epoch, generator) for image in groups(epoch)[place])
-            return jax.tree.map(lambda *arrays: np.stack(arrays), *drawn)
-
-        per_epoch = len(groups(0))
-        return Examples(block, images)
-
-
-def groups_alike(shapes: Sequence[tuple[int, int]], size: int, seed: int, epoch: int) -> list[list[int]]:
-    """An epoch's images in groups of one shape, in a random order. A shape's last group is filled from its first."""
-    by_shape = defaultdict(list)
-    for image in shuffled(len(shapes), seed, epoch).tolist():
-        by_shape[shapes[image]].append(image)
-    groups = np.vstack([np.resize(some, (math.ceil(len(some) / size), size)) for some in by_shape.values()])
-    return groups[shuffled(len(groups), seed, epoch)].tolist()

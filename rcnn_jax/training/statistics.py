@@ -1,6 +1,7 @@
 """The weights that are measured before fine-tuning, not learned: the neck's, and those that standardise pool5."""
 
 from functools import partial
+from typing import cast
 
 import jax
 import numpy as np
@@ -8,9 +9,11 @@ import numpy as np
 from rcnn_jax.networks import forward
 from rcnn_jax.networks.architecture import up_to
 from rcnn_jax.networks.layers import Neck, Weights, tamed, weights_of
+from rcnn_jax.regions import Pool
 from rcnn_jax.storage import Arrays
 from rcnn_jax.training.batches import Examples, shuffled
 from rcnn_jax.training.corpus import CorpusView
+from rcnn_jax.training.views import View
 
 _IMAGES, _CELLS_EACH = 100, 256
 _BLOCKS = 16
@@ -18,12 +21,14 @@ _BLOCKS = 16
 
 def neck_weights(view: CorpusView, neck: Neck) -> Arrays:
     """The projection onto the principal components of the trunk's maps, from cells of some images."""
-    corpus, roi = view.corpus, view.prepared.model.roi
+    corpus, model, roi = view.corpus, view.prepared.model, cast(Pool, view.prepared.model.roi)
     images = shuffled(len(corpus), 0, 0)[:_IMAGES].tolist()
 
     def cells(index: int) -> np.ndarray:
-        *_, columns, rows = roi.windows(np.zeros((1, 4), np.float32), corpus.dataset[index].shape)[0, 1].astype(int)
-        maps = view.maps(index, mirrored=False, depth=1)[:rows, :columns]
+        maps, visible = view.maps(index, View(), depth=1), roi.frame(corpus.dataset[index].shape).visible
+        # The frame counts the cells of the last maps, which may be finer.
+        columns, rows = np.ceil(visible * maps.shape[0] / model.maps_shape(corpus.dataset[index].shape)[0]).astype(int)
+        maps = maps[:rows, :columns]
         drawn = np.random.default_rng(index).permutation(maps.reshape(-1, maps.shape[-1]))
         return drawn[: _CELLS_EACH * _IMAGES // len(images)]
 
@@ -51,7 +56,7 @@ def pool5_weights(view: CorpusView, weights: Weights, examples: Examples) -> Arr
     blocks = (np.asarray(run(placed, examples.block(index)[0]), np.float32) for index in range(_BLOCKS))
     mean, mean_square = np.mean([(block.mean(axis=0), (block**2).mean(axis=0)) for block in blocks], axis=0)
     variance = np.maximum(mean_square - mean**2, 0)
-    if any(isinstance(layer, Neck) for layer in view.prepared.model.image_layers):
+    if len(view.prepared.model.image_layers) > 1:
         variance[:] = variance.mean()  # the neck has weighed its channels against one another
     return {"pool5.mean": mean, "pool5.scale": _scale(variance)}
 

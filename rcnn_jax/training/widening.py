@@ -22,16 +22,17 @@ def quality_of(corpus: Corpus) -> ProposalQuality:
     return proposal_quality(corpus.dataset, parallel_map(corpus.proposals, range(len(corpus)), label="proposals"))
 
 
-def widened(corpus: Corpus) -> Corpus:
+def widened(corpus: Corpus, search: SelectiveSearch) -> tuple[Corpus, SelectiveSearch]:
     """The corpus with `quality`'s strategies, if its own miss many objects and those find clearly more of them."""
-    search, recall = corpus.search.search, quality_of(corpus).recall()
+    recall = quality_of(corpus).recall()
     if not recall < _ENOUGH_RECALL:
-        return corpus
+        return corpus, search
     settings = replace(search.settings, preset=spelt_out(ProposalSettings("quality")).preset)
-    wide = replace(corpus, search=SearchJob(SelectiveSearch(settings, search.seed)))
+    wider = SelectiveSearch(settings, search.seed)
+    wide = replace(corpus, search=SearchJob(wider))
     tried = [i for i in shuffled(len(corpus), 0, 0).tolist() if not corpus.dataset[i].difficult.all()][:_TRIED_IMAGES]
     before, after = (quality_of(one.select(tried)).recall() for one in (corpus, wide))
     if after - before < _LEAST_GAIN:
-        return corpus
+        return corpus, search
     log.info(f"The proposals recall only {recall:.2f} of the objects, so the search takes `quality`'s strategies.")
-    return wide
+    return wide, wider

@@ -1,0 +1,66 @@
+"""The small layers between a trunk and its regions that training moves, even if the trunk stays frozen."""
+
+from dataclasses import dataclass
+from functools import reduce
+
+import jax.numpy as jnp
+from jax import Array
+
+from rcnn_jax.networks.layers import Conv, Layer, ResidualBlock, Shape, Weights, affine, dropout
+from rcnn_jax.networks.transformer import LayerNorm
+
+# What a new branch adds to the maps starts small, so that training begins from the trunk's own features.
+_BRANCH = 0.25
+
+
+def trainable_neck(width: int, blocks: int, outputs: int, zoom: int, channel_dropout: float) -> tuple[Layer, ...]:
+    def context(number: int) -> Context:
+        name, reach = f"context{number + 1}", 2 ** (number % 3)
+        gather = Conv(f"{name}.gather", max(width // 3, 1), pad=reach, dilation=reach)
+        return Context(name, (gather, Conv(f"{name}.spread", width, size=1, pad=0, relu=False)))
+
+    return (
+        ChannelDropout("neck_dropout", dropout=channel_dropout),
+        Conv("lateral", width, size=1, pad=0, relu=False),
+        *map(context, range(blocks)),
+        Zoom("zoom", outputs, zoom),
+        LayerNorm("neck_norm"),
+    )
+
+
+@dataclass(frozen=True)
+class ChannelDropout(Layer):
+    """Does nothing, but in training it zeroes some of an image's channels in all of its cells."""
+
+    def __call__(self, weights: Weights, x: Array) -> Array:
+        return x
+
+    def dropped(self, y: Array, key: Array) -> Array:
+        return y * dropout(jnp.ones((len(y), 1, 1, y.shape[-1]), y.dtype), self.dropout, key)
+
+
+@dataclass(frozen=True)
+class Context(ResidualBlock):
+    """x + path(x), with no ReLU after it. Dilated convolutions tell each cell where it lies in its object."""
+
+    def __call__(self, weights: Weights, x: Array) -> Array:
+        return x + _BRANCH * reduce(lambda y, conv: conv(weights, y), self.path, x)
+
+
+@dataclass(frozen=True)
+class Zoom(Layer):
+    """Finer maps: splits each cell into `factor` x `factor`. A cell's features know what lies where inside it."""
+
+    channels: int
+    factor: int
+
+    def __call__(self, weights: Weights, x: Array) -> Array:
+        count, rows, columns, _ = x.shape
+        y = affine(x, weights[f"{self.name}.weight"], weights[f"{self.name}.bias"])
+        common, own = y[:, :, None, :, None, : self.channels], y[..., self.channels :]
+        own = own.reshape(count, rows, columns, self.factor, self.factor, -1).swapaxes(2, 3)
+        return (common + _BRANCH * own).reshape(count, rows * self.factor, columns * self.factor, -1)
+
+    def weight_shapes(self, input_shape: Shape) -> dict[str, Shape]:
+        outputs = (1 + self.factor**2) * self.channels
+        return {f"{self.name}.weight": (outputs, input_shape[-1]), f"{self.name}.bias": (outputs,)}

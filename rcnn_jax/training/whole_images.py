@@ -1,0 +1,134 @@
+"""Training on whole images, so that gradients reach the image layers and the proposer (Fast R-CNN, section 2.3)."""
+
+import math
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import lru_cache, partial
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from rcnn_jax.boxes import rescale
+from rcnn_jax.devices import round_up
+from rcnn_jax.model.rpn import Predictions, ProposalNetwork
+from rcnn_jax.networks import Layer, forward
+from rcnn_jax.networks.cpu_layers import for_training
+from rcnn_jax.networks.layers import Weights
+from rcnn_jax.regions.pooling import Frame, Pool
+from rcnn_jax.specification import SamplingSpec
+from rcnn_jax.training.batches import Batch, Examples, shuffled
+from rcnn_jax.training.corpus import CorpusView
+from rcnn_jax.training.losses import RegionLoss
+from rcnn_jax.training.objects import Objects
+from rcnn_jax.training.rpn_losses import LOSSES
+from rcnn_jax.training.sampling import Targets, draw_regions, quotas
+from rcnn_jax.training.sgd import Problem
+from rcnn_jax.training.views import View, views_of
+
+_CANDIDATES_EACH = 12
+
+
+class Plan(NamedTuple):
+    """What a block of examples holds."""
+
+    images: int
+    regions: int
+    """Of each image."""
+    depth: int
+    """How many image layers the images have gone through."""
+
+
+class Scene(NamedTuple):
+    """One example. Its labels are `Objects`, and like its boxes they are in the canvas's pixels."""
+
+    maps: Any
+    """The output of the frozen layers; or the canvas, if there are none."""
+    frame: Frame
+    boxes: Any
+    """The regions that were drawn on the host."""
+
+
+@dataclass(frozen=True)
+class ImageLoss:
+    """Gives a batch's part of the mean loss and accuracy: that of its images' regions, and that of their proposals."""
+
+    image_layers: tuple[Layer, ...]
+    """Those that the examples have yet to go through."""
+    rpn: ProposalNetwork | None
+    roi: Pool
+    of_regions: RegionLoss
+
+    def __call__(
+        self, weights: Weights, frozen: Weights, problem: Problem, batch: Batch, key: Array
+    ) -> tuple[Array, Array]:
+        everything, scenes, keys = {**frozen, **weights}, batch.inputs, jax.random.split(key, 2 + len(batch.shares))
+        maps = forward(for_training(self.image_layers), everything, scenes.maps.astype(problem.precision), keys[0])
+        each = jax.vmap(partial(self._regions, everything))(scenes._replace(maps=maps), batch.labels, keys[2:])
+        proposal_losses, regions = each[0], Batch(*each[1:3], each[3] * batch.shares[:, None])
+        flat = jax.tree.map(lambda array: array.reshape(-1, *array.shape[2:]), regions)
+        loss, accuracy = self.of_regions(weights, frozen, problem, flat, keys[1])
+        return loss + (batch.shares * proposal_losses).sum(), accuracy
+
+    def _regions(
+        self, weights: Weights, scene: Scene, objects: Objects, key: Array
+    ) -> tuple[Array, Array, Targets, Array]:
+        """For one image: its proposals' loss; and its pooled regions, their targets and their shares."""
+        boxes, loss = scene.boxes, jnp.zeros(())
+        if self.rpn:
+            predictions = self.rpn.predict(weights, scene.maps, scene.frame)
+            loss = self.rpn.settings.weight * LOSSES[self.rpn.settings.form](predictions, objects, scene.frame)
+            boxes = jnp.vstack([boxes, _own_proposals(self.rpn, predictions, scene.frame, len(boxes), key)])
+        targets = objects.targets(boxes)
+        counts = (targets.overlaps >= self.of_regions.foreground_iou) | ~objects.in_crowd(boxes)
+        return loss, self.roi(scene.maps, self.roi.windows_on_canvas(boxes, scene.frame)), targets, counts / len(boxes)
+
+
+def _own_proposals(rpn: ProposalNetwork, predictions: Predictions, frame: Frame, count: int, key: Array) -> Array:
+    """Some of the network's proposals, drawn with a liking for the best. No gradient flows back through them."""
+    ranked = rpn.ranked(lax.stop_gradient(predictions), frame, _CANDIDATES_EACH * count)
+    liking = ranked.logits - 3 * ~ranked.survives
+    _, drawn = lax.top_k(liking + jax.random.gumbel(key, liking.shape), min(count, len(liking)))
+    return ranked.boxes[drawn]
+
+
+def image_examples(view: CorpusView, roi: Pool, settings: SamplingSpec, plan: Plan, seed: int) -> Examples:
+    """Blocks of images of one shape. Each follows from the seed alone, so a resumed run sees the same."""
+    corpus, views = view.corpus, views_of(settings.mirror, settings.scales)
+    shapes = tuple(roi.canvas.shape(sample.shape) for sample in corpus.dataset)
+    slots = round_up(max(len(sample.boxes) + len(sample.crowds) for sample in corpus.dataset), 8)
+    groups = lru_cache(2)(lambda epoch: groups_alike(shapes, plan.images, seed, epoch))
+
+    def example(image: int, epoch: int, generator: np.random.Generator) -> tuple[Scene, Objects]:
+        whole, seen = corpus.dataset[image], views[(epoch + image) % len(views)]
+        if roi.canvas.shape(seen.labels(whole).shape) != shapes[image]:  # rounding has tipped it over
+            seen = View(seen.mirrored)
+        sample, proposals = seen.labels(whole), seen.proposals(whole, corpus.proposals(image))
+        boxes = draw_regions(sample, proposals, settings, quotas(plan.regions, settings), generator)
+        objects, on_canvas = Objects.of(sample, slots), partial(_on_canvas, roi, sample.shape)
+        scene = Scene(view.maps(image, seen, plan.depth), roi.frame(sample.shape), on_canvas(boxes))
+        return scene, objects._replace(boxes=on_canvas(objects.boxes))
+
+    def block(index: int) -> tuple[Scene, Objects]:
+        generator, (epoch, place) = np.random.default_rng([seed, index, 1]), divmod(index, per_epoch)
+        drawn = (example(image, epoch, generator) for image in groups(epoch)[place])
+        return jax.tree.map(lambda *arrays: np.stack(arrays), *drawn)
+
+    per_epoch = len(groups(0))
+    return Examples(block, plan.images)
+
+
+def groups_alike(shapes: Sequence[tuple[int, int]], size: int, seed: int, epoch: int) -> list[list[int]]:
+    """An epoch's images in groups of one shape, in a random order. A shape's last group is filled from its first."""
+    by_shape = defaultdict(list)
+    for image in shuffled(len(shapes), seed, epoch).tolist():
+        by_shape[shapes[image]].append(image)
+    groups = np.vstack([np.resize(some, (math.ceil(len(some) / size), size)) for some in by_shape.values()])
+    return groups[shuffled(len(groups), seed, epoch)].tolist()
+
+
+def _on_canvas(roi: Pool, shape: tuple[int, int], boxes: np.ndarray) -> np.ndarray:
+    return rescale(boxes, shape, roi.canvas.fitted(shape))
