@@ -57,6 +57,10 @@ class Detections:
         """Each detection's class name, so that `detections[detections.names == "cat"]` selects the cats."""
         return Names(self.classes[label] for label in self.labels)
 
+    def above(self, threshold: float | None) -> "Detections":
+        """Those that score at least this; or all, for None."""
+        return self if threshold is None else self[self.scores >= threshold]
+
     def with_classes(self, classes: Sequence[str]) -> "Detections":
         """Labelled with indices into `classes`, by name. Detections of other classes are dropped."""
         labels = relabelling(self.classes, classes)[self.labels]

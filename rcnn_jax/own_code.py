@@ -27,8 +27,8 @@ class OwnCode:
         name = getattr(value, "__qualname__", f"<{type(value).__name__}>")
         return OwnCode(f"{getattr(value, '__module__', 'unknown')}:{name}", value)
 
-    @property
-    def value(self) -> Any:
+    def require(self) -> Any:
+        """The value."""
         if self._value is None:
             module, _, name = self.name.partition(":")
             raise InputError(
@@ -41,7 +41,7 @@ class OwnCode:
         return OwnCode(self.name, names.get(self.name.partition(":")[2], self._value))
 
     def __call__(self, *arguments: Any) -> Any:
-        return self.value(*arguments)
+        return self.require()(*arguments)
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, OwnCode) and self.name == other.name and self._value is other._value

@@ -51,7 +51,8 @@ Sizes = Annotated[
     Meta(min_length=1, max_length=16, description="a list of positive numbers"),
 ]
 Scales = Annotated[
-    tuple[Annotated[float, Meta(ge=0.25, le=4)], ...], Meta(min_length=1, description="a list of numbers from 0.25 to 4")
+    tuple[Annotated[float, Meta(ge=0.25, le=4)], ...],
+    Meta(min_length=1, description="a list of numbers from 0.25 to 4"),
 ]
 LayerRates = Annotated[tuple[tuple[str, Factor], ...], Meta(description="pairs of a layer's name and a factor from 0")]
 
@@ -90,7 +91,7 @@ class RpnSettings(Settings):
     """The anchors' sides, in pixels at regions.image_side. None: to suit the training boxes."""
     ratios: Sizes | None = None
     """The anchors' heights over their widths. None: 0.5, 1 and 2 for anchors, and 1 for centres."""
-    width: PositiveCount = 128
+    width: PositiveCount = 96
     """The channels of its hidden layer."""
     top: Annotated[int, Meta(ge=1, le=4000)] | None = None
     """The number of proposals. None: 300, or more for crowded training images."""
@@ -110,7 +111,7 @@ class NeckSettings(Settings):
     """The channels of further layers, which training moves. None: there are none, and the rest has no effect."""
     blocks: Annotated[int, Meta(ge=0, le=16)] = 3
     """Residual blocks of dilated convolutions."""
-    outputs: PositiveCount = 128
+    outputs: PositiveCount = 96
     """The channels of the maps that come out."""
     zoom: Annotated[int, Meta(ge=1, le=4)] = 2
     """The maps that come out are this many times finer than the trunk's."""
@@ -296,7 +297,7 @@ class TileSettings(Settings):
     section = "tiles."
     enabled: bool = True
     side: Annotated[int, Meta(ge=16)] | None = None
-    """The smallest tiles' side, in the image's pixels. None: the training images', or less if their objects are tiny."""
+    """The smallest tiles' side, in the image's pixels. None: the training images', or less for tiny objects."""
     slack: Annotated[float, Meta(ge=1, le=1000)] | None = None
     """An image up to this many times that side is seen only whole. None: by how the training objects' sizes vary."""
     overlap: Annotated[float, Meta(ge=0, le=0.5)] | None = None
@@ -395,7 +396,7 @@ PAPER = Recipe(
 FAST = QUICK.updated(
     {
         "neck.width": 192,
-        "regions": {"grid": 5, "samples": 2},
+        "regions": {"grid": 6, "samples": 1},
         "head.channel_dropout": 0.1,
         "loss.box_weight": 1,
         "finetune": {"batch": 128, "micro_batch": 512},

@@ -53,7 +53,9 @@ def has_own_head(architecture: Architecture) -> bool:
 def random_detector(network: Network, recipe: Recipe, classes: int = CLASSES) -> Detector:
     """With the settings that the recipe gets on VOC."""
     typical = Sample("", Path(), (375, 500), np.array([[0, 0, 110, 110]], "f"), np.zeros(1, int), np.zeros(1, bool))
-    spec = resolve(replace(recipe, precision=network.precision), Dataset(("",), (typical,)), network)
+    spec = resolve(
+        recipe.updated({"precision": network.precision, "tiles.enabled": False}), Dataset(("",), (typical,)), network
+    )
     model, generator = assemble(network.architecture, spec, classes), np.random.default_rng(0)
     weights = untrained_weights(model, network, spec.head.width is None, seed=0)
     for name, shape in model.weight_shapes(classes).items():

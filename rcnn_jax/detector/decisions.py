@@ -41,12 +41,6 @@ class Decisions(NamedTuple):
     def kept(self) -> np.ndarray:
         return self.suppressor == np.arange(self.suppressor.shape[1])
 
-    def is_full(self, threshold: float, proposals: int) -> bool:
-        """Whether boxes are still being shown among a class's last regions, so that there may be more beyond them."""
-        considered = self.scores.shape[1]
-        shown = self.kept & (self.scores >= threshold)
-        return considered < proposals and bool(shown[:, considered - considered // 10 - 1 :].any())
-
     def detections(self, classes: tuple[str, ...], threshold: float | None = None) -> Detections:
         shown = self.kept if threshold is None else self.kept & (self.scores >= threshold)
         found = Detections(self.final[shown], self.scores[shown], np.nonzero(shown)[0].astype(np.int32), classes)

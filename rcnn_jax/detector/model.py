@@ -1,11 +1,11 @@
 """The detector: a model, its weights, and the decisions that turn its scores into detections."""
 
-from collections.abc import Iterable
-from dataclasses import asdict, dataclass, field, replace
-from functools import cached_property, partial
+from collections.abc import Iterable, Iterator
+from dataclasses import asdict, dataclass, field
+from functools import cached_property
 from os import PathLike
 from pathlib import Path
-from typing import Literal
+from typing import Literal, cast
 
 import jax.numpy as jnp
 import numpy as np
@@ -16,19 +16,23 @@ from rcnn_jax.boxes import as_boxes
 from rcnn_jax.detections import Detections
 from rcnn_jax.detector import saving
 from rcnn_jax.detector.decisions import ScoredRegions, decide
+from rcnn_jax.detector.end_to_end import is_end_to_end, locate
+from rcnn_jax.detector.finding import Finder, score
 from rcnn_jax.errors import InputError
 from rcnn_jax.images import ImageLike, as_image
-from rcnn_jax.model import Model, Prepared, Reader, assemble, fingerprint, prepared_for
+from rcnn_jax.model import Model, Prepared, assemble, fingerprint, prepared_for
 from rcnn_jax.model.assembly import detection_architecture
 from rcnn_jax.networks import Architecture, Network
 from rcnn_jax.networks.layers import Weights
 from rcnn_jax.networks.origin import Origin
+from rcnn_jax.own_code import Code, names_in
 from rcnn_jax.proposals import Proposals
 from rcnn_jax.proposals.presets import spelt_out
 from rcnn_jax.proposals.sources import unsearched
+from rcnn_jax.regions import Pool
 from rcnn_jax.specification import Specification, specified
 from rcnn_jax.storage import Arrays, digest, file_digest
-from rcnn_jax.stream import fork_join
+from rcnn_jax.stream import core_count, parallel_map
 
 Threshold = float | Literal["default"] | None
 
@@ -56,21 +60,40 @@ class Detector:
     def __call__(
         self, image: ImageLike, threshold: Threshold = "default", boxes: ArrayLike | None = None
     ) -> Detections:
-        """The objects in an image, best first.
+        """The objects in an image, best first. The image is a path, a Pillow image or an array.
 
-        `threshold=None` keeps every detection, as AP needs. `boxes` replaces Selective Search's proposals.
+        `threshold=None` keeps every detection, as AP needs. `boxes` replaces the model's own proposals.
         """
-        return self.detections(self.score(image, boxes), threshold)
+        least = self.least_score(threshold)
+        return self.finder()(as_image(image), None if boxes is None else as_boxes(boxes), None).above(least)
+
+    def stream(self, images: Iterable[ImageLike], threshold: Threshold = "default") -> Iterator[Detections]:
+        """The objects in each of any number of images, in order. It works on a few at once, on all cores."""
+        find, least = self.finder(), self.least_score(threshold)
+        return parallel_map(lambda image: find(as_image(image), None, 1).above(least), images, min(core_count(), 8))
 
     def apply(self, weights: Weights, pixels: ArrayLike, boxes: ArrayLike) -> tuple[Array, Array]:
         """Scores `(N, classes)` and deltas `(N, classes, 4)` of `(N, 4)` boxes in `(H, W, 3)` RGB, from 0 to 255.
 
         It is pure: `jax.jit`, `jax.vmap` and `jax.grad` take it.
         """
-        image, regions = jnp.asarray(pixels, float), jnp.asarray(boxes, float)
-        if image.shape[2:] != (3,) or regions.shape[1:] != (4,):
-            raise InputError(f"pixels must be (H, W, 3) and boxes (N, 4); got {image.shape} and {regions.shape}")
-        return self.model(weights, image, regions)
+        regions = jnp.asarray(boxes, float)
+        if regions.shape[1:] != (4,):
+            raise InputError(f"boxes must be (N, 4); got {regions.shape}")
+        return self.model(weights, _as_pixels(pixels), regions)
+
+    def locate(self, weights: Weights, pixels: ArrayLike) -> tuple[Array, Array]:
+        """With learned proposals: each class's final boxes `(classes, M, 4)` and their scores `(classes, M)`.
+
+        It is pure, and of fixed shapes: a box that NMS removed scores -inf. It sees the image whole, with no tiles.
+        """
+        model, image = self.model, _as_pixels(pixels)
+        if not is_end_to_end(model, self.recipe.detection):
+            raise InputError("locate needs learned proposals and the built-in NMS, as `faster-rcnn` has; use apply")
+        frame = cast(Pool, model.roi).frame(image.shape)
+        decisions = locate(model, self.recipe.detection, weights, model.roi.canvas(image), frame)
+        scale = np.tile(image.shape[1::-1] / frame.size, 2).astype(np.float32)
+        return decisions.final * scale, jnp.where(decisions.kept, decisions.scores, -jnp.inf)
 
     def propose(self, image: ImageLike, threads: int | None = None) -> Proposals:
         """The boxes that this model scores, best first."""
@@ -113,11 +136,14 @@ class Detector:
         """The model as inference runs it, with the weights as they are now."""
         return prepared_for(self, self.model, self.weights)
 
+    def finder(self) -> Finder:
+        return Finder(self.prepared(), self.classes, self.recipe.detection, self.recipe.tiles)
+
     @property
     def fingerprint(self) -> str:
-        """Changes with anything that changes the detections, code included. The threshold only hides some."""
-        model, detection = self.model, replace(self.recipe.detection, threshold=0)
-        return digest(self.classes, fingerprint(model, self.weights), model.proposer, model.heads, detection, decide)
+        """Changes with anything that changes the detections, code included."""
+        model, settings = self.model, (self.recipe.detection, self.recipe.tiles)
+        return digest(self.classes, fingerprint(model, self.weights), model.proposer, model.heads, settings, Finder)
 
     def count_trained_on(self, paths: Iterable[Path]) -> int:
         """How many of these image files were among the training images."""
@@ -132,30 +158,21 @@ class Detector:
         model: str | PathLike[str] = "voc",
         weights: str | PathLike[str] | None = None,
         architecture: Architecture | None = None,
+        code: Code | None = None,
     ) -> "Detector":
-        """The built-in `voc`, or a saved model's folder.
+        """The built-in `voc` or `voc-faster`, or a saved model's folder.
 
-        `weights` is a local copy of the published base weights, for use offline. A model trained on an
-        architecture of your own needs it again here, as loading runs no code from the model.
+        `weights` is a local copy of the published base weights, for use offline. Loading runs no code by itself,
+        so a model needs your own `architecture` again; or `code`, the module that holds it, your proposer or your NMS.
         """
-        return Detector(*saving.load(model, weights, architecture))
+        return Detector(*saving.load(model, weights, architecture, names_in(code)))
 
 
-def score(prepared: Prepared, image: np.ndarray, boxes: np.ndarray | None, threads: int | None) -> ScoredRegions:
-    """Every box's score and regression for every class. Without boxes, the proposer runs beside the image layers."""
-    if boxes is None and (search := prepared.model.search):
-        stages = partial(prepared.maps, image), lambda: search(image, threads).boxes
-        with fork_join(threads and min(threads, 2)) as fork:
-            maps, proposals = fork(lambda stage: stage(), stages)
-    else:
-        maps = prepared.maps(image)
-        proposals = prepared.learned_proposals(maps, image.shape) if boxes is None else boxes
-    return score_regions(prepared, prepared.reader(maps, image.shape), image.shape, proposals)
-
-
-def score_regions(prepared: Prepared, read: Reader, shape: tuple[int, ...], boxes: np.ndarray) -> ScoredRegions:
-    """`score`, for an image whose shared work is done."""
-    return ScoredRegions(shape, boxes, *prepared.outputs(read, boxes, prepared.model.heads))
+def _as_pixels(pixels: ArrayLike) -> Array:
+    image = jnp.asarray(pixels, float)
+    if image.shape[2:] != (3,):
+        raise InputError(f"pixels must be (H, W, 3); got {image.shape}")
+    return image
 
 
 def short_hashes(hashes: Iterable[str]) -> np.ndarray:

@@ -10,14 +10,15 @@ import numpy as np
 from rcnn_jax.datasets import ImageFile
 from rcnn_jax.detections import Detections
 from rcnn_jax.detector.decisions import ScoredRegions
-from rcnn_jax.detector.model import Detector, score, score_regions
+from rcnn_jax.detector.finding import Finder, score, score_regions
+from rcnn_jax.detector.model import Detector
 from rcnn_jax.jobs import Input, Results, Workers, run_job
 from rcnn_jax.model import Prepared
 from rcnn_jax.model.caching import CachedMaps
 from rcnn_jax.proposals.sources import GivenProposals, SearchJob, given_boxes
 from rcnn_jax.storage import Arrays, Cache, digest
 
-Saved = tuple[str, str | None]
+Saved = tuple[str, str | None, None, str | None]
 """The arguments with which `Detector.load` gives a detector again."""
 
 
@@ -32,7 +33,7 @@ class Run:
     def __iter__(self) -> Iterator[tuple[ImageFile, Detections]]:
         for file, arrays in self.results:
             found = Detections(arrays["boxes"], arrays["scores"], arrays["labels"], self.classes)
-            yield file, found if self.threshold is None else found[found.scores >= self.threshold]
+            yield file, found.above(self.threshold)
 
     def above(self, threshold: float | None) -> "Run":
         return replace(self, threshold=threshold)
@@ -88,19 +89,24 @@ class DetectionJob:
         return digest(image_hash, self._fingerprint, boxes, self.keep_regions, self.stages is None)
 
     def compute(self, given: Input) -> Arrays:
-        if self._maps is None:
-            scored = score(self._prepared, given.image, given.boxes, given.threads)
+        regions: Arrays = {}
+        if self._maps is None and not self.keep_regions:
+            found = self._find(given.image, given.boxes, given.threads)
         else:
-            scored = self._score_from(self._maps, given)
-        found = self.detector.detections(scored, threshold=None)
-        regions = {f"regions.{name}": np.asarray(part) for name, part in scored._asdict().items() if self.keep_regions}
+            scored = self._scored(given)
+            found = self._find.decided(scored)
+            found = self._find.with_tiles(given.image, found) if given.boxes is None else found
+            if self.keep_regions:
+                regions = {f"regions.{name}": np.asarray(part) for name, part in scored._asdict().items()}
         return {"boxes": found.boxes, "scores": found.scores, "labels": found.labels, **regions}
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A saved model does not travel to a cluster's workers: each loads its own."""
         return _load_job, (self.saved or self.detector, self.keep_regions)
 
-    def _score_from(self, maps: CachedMaps, given: Input) -> ScoredRegions:
+    def _scored(self, given: Input) -> ScoredRegions:
+        if (maps := self._maps) is None:
+            return score(self._prepared, given.image, given.boxes, given.threads)
         shape, boxes, final = given.image.shape, given.boxes, maps.final(given.image_hash, lambda: given.image)
         if boxes is None and self._search:
             boxes = self._search.fetch(maps.cache, given.image_hash, lambda: given.image)
@@ -114,8 +120,12 @@ class DetectionJob:
         return self.detector.fingerprint
 
     @cached_property
+    def _find(self) -> Finder:
+        return self.detector.finder()
+
+    @property
     def _prepared(self) -> Prepared:
-        return self.detector.prepared()
+        return self._find.prepared
 
     @cached_property
     def _search(self) -> SearchJob | None:

@@ -4,8 +4,9 @@ Replacing `config.json` is what switches from an old model to a new, so no reade
 """
 
 import hashlib
+import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import asdict
 from os import PathLike, fspath
@@ -28,7 +29,7 @@ from rcnn_jax.storage import Arrays, check_replaceable, encode_arrays, file_dige
 
 FORMAT = "rcnn-jax detector"
 FORMAT_VERSION = 2
-BUILT_IN = {"voc": Path(__file__).parent / "voc"}
+BUILT_IN = {name: Path(__file__).parent / name for name in ("voc", "voc-faster")}
 
 _Names = Annotated[tuple[str, ...], Meta(min_length=1, description="a list of names")]
 
@@ -64,7 +65,7 @@ def save(destination: str | PathLike[str], parts: Parts) -> None:
         "format": FORMAT,
         "format_version": FORMAT_VERSION,
         "classes": parts.classes,
-        "recipe": asdict(parts.recipe),
+        "recipe": json.loads(json.dumps(asdict(parts.recipe), default=repr)),  # a user's function by its name
         "own_architecture": not is_ours(parts.base),
         "base_sha256": parts.origin.sha256,
         "base_included": not published,
@@ -77,14 +78,19 @@ def save(destination: str | PathLike[str], parts: Parts) -> None:
         old_weights.unlink(missing_ok=True)
 
 
-def load(model: str | PathLike[str], weights: str | PathLike[str] | None, architecture: Architecture | None) -> Parts:
+def load(
+    model: str | PathLike[str],
+    weights: str | PathLike[str] | None,
+    architecture: Architecture | None,
+    code: Mapping[str, Any],
+) -> Parts:
     if model in BUILT_IN and Path(model, "config.json").exists():
         raise InputError(f"{model} is both a built-in model and a folder here; write ./{model} for the folder")
     folder = BUILT_IN.get(model, Path(model)) if isinstance(model, str) else Path(model)
     config = _read_config(folder)
     with _reading(folder / "config.json"):
         classes, base_hash = checked("classes", config["classes"], _Names), config["base_sha256"]
-        recipe, base = _read_recipe(config, architecture)
+        recipe, base = _read_recipe(config, architecture, code)
         path = _weights_path(folder, config["trained_sha256"])
         is_included = checked("base_included", config["base_included"], bool)
     if file_digest(path) != config["trained_sha256"]:
@@ -124,15 +130,31 @@ def _read_config(folder: Path) -> dict[str, Any]:
     return config
 
 
-def _read_recipe(config: dict[str, Any], architecture: Architecture | None) -> tuple[Specification, Architecture]:
+def _read_recipe(
+    config: dict[str, Any], architecture: Architecture | None, code: Mapping[str, Any]
+) -> tuple[Specification, Architecture]:
     document = config["recipe"]
     if config["format_version"] == 1:
         architecture = architecture or find_architecture(format_1.network_of(document))
         document = format_1.migrated(document, architecture.side, config["base_sha256"] is not None)
     elif config["own_architecture"] and architecture is None:
-        raise ValueError("the model is on an architecture of your own; give it to Detector.load as `architecture`")
-    recipe = from_json(Specification, document)
+        architecture = _architecture_in(code, document["network"])
+    recipe = from_json(Specification, document).bound(code)
+    # Detection needs these, so say now if they are missing. A loss or an optimiser is needed only to train again.
+    for needed in filter(None, (recipe.proposals.function, recipe.detection.nms)):
+        needed.require()
     return recipe, architecture or find_architecture(recipe.network)
+
+
+def _architecture_in(code: Mapping[str, Any], name: str) -> Architecture:
+    for value in code.values():
+        found = value.architecture if isinstance(value, Network) else value
+        if isinstance(found, Architecture) and found.name == name and not is_ours(found):
+            return found
+    raise ValueError(
+        f"the model is on an architecture of your own, {name}; name its module with --code, "
+        "or give it to Detector.load as `architecture`"
+    )
 
 
 def _fitting(arrays: Arrays, base: Architecture, recipe: Specification, classes: int) -> Arrays:

@@ -9,7 +9,7 @@ import numpy as np
 
 from rcnn_jax.detections import Detections
 from rcnn_jax.detector import Decisions, Detector, ScoredRegions, decide
-from rcnn_jax.detector.model import score_regions
+from rcnn_jax.detector.finding import score_regions
 from rcnn_jax.images import ImageLike, as_image
 
 

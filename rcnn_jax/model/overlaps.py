@@ -23,7 +23,7 @@ def iou(first: Array, second: Array) -> Array:
 
 
 def generalised_iou(first: Array, second: Array) -> Array:
-    """IoU, less the share of the boxes' hull that neither fills (Rezatofighi et al., 2019). It has a slope when apart."""
+    """IoU, less the share of the boxes' hull that neither fills (Rezatofighi et al., 2019)."""
     hull = (jnp.maximum(first, second)[..., 2:] - jnp.minimum(first, second)[..., :2]).prod(axis=-1)
     union = areas(first) + areas(second) - intersection(first, second)
     return iou(first, second) - (hull - union) / jnp.maximum(hull, _TINY)

@@ -11,6 +11,7 @@ from jax import Array, lax
 from rcnn_jax.boxes import centres, decode, from_centres, sizes
 from rcnn_jax.model.overlaps import iou, suppressors
 from rcnn_jax.networks import Conv, Layer, forward
+from rcnn_jax.networks.cpu_layers import for_training
 from rcnn_jax.networks.layers import Weights
 from rcnn_jax.regions.pooling import Frame
 from rcnn_jax.specification import RpnSpec
@@ -76,7 +77,7 @@ class ProposalNetwork:
 
     def predict(self, weights: Weights, maps: Array, frame: Frame) -> Predictions:
         """An objectness and a regression for each anchor of one image's maps."""
-        outputs = forward(self.layers, weights, maps[None]).astype(jnp.float32).reshape(-1, 5)
+        outputs = forward(for_training(self.layers), weights, maps[None]).astype(jnp.float32).reshape(-1, 5)
         places = jnp.stack(jnp.meshgrid(jnp.arange(maps.shape[1]), jnp.arange(maps.shape[0])), -1).reshape(-1, 1, 2)
         anchors = from_centres((places + 0.5) * frame.cell + frame.offset, jnp.asarray(self.shapes)).reshape(-1, 4)
         is_visible = (places < frame.visible).all(axis=-1).repeat(len(self.shapes))

@@ -33,10 +33,11 @@ class WinogradConv(Conv):
 
 @dataclass(frozen=True)
 class PlainConv(Conv):
-    """Avoids two slow cases of XLA's convolution: groups, by 5 times, and tiny maps, by 100 times."""
+    """Avoids slow cases of XLA's convolution: groups, by 5 times; tiny maps, by 100 times; and 1x1's gradients."""
 
     def convolve(self, x: Array, filters: Any) -> Array:
-        one = self._by_patches if max(x.shape[1:3]) <= 2 * self.stride else as_kind(Conv, self, groups=1).convolve
+        is_small = self.size == 1 or max(x.shape[1:3]) <= 2 * self.stride
+        one = self._by_patches if is_small else as_kind(Conv, self, groups=1).convolve
         groups = (jnp.split(array, self.groups, axis=-1) for array in (x, filters.astype(x.dtype)))
         return jnp.concatenate(list(map(one, *groups)), axis=-1)
 

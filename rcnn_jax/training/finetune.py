@@ -72,7 +72,9 @@ def finetune(view: CorpusView, weights: Arrays, settings: FineTuning, log_folder
         regions = RegionSampler(view, settings.sampling, settings.seed).examples
         statistics = pool5_weights(view, weights, regions) if has_new_head else {}
         problem, examples = _problem(view, settings, regions)
-        shifts = initialise(shifts_layer(settings.regressions or 1).weight_shapes(model.feature_shape("fc7")), settings.seed, "2012")
+        shifts = initialise(
+            shifts_layer(settings.regressions or 1).weight_shapes(model.feature_shape("fc7")), settings.seed, "2012"
+        )
         moved, history = descend(problem, weights | statistics | shifts, examples, cache, key, report)
         kept = {name: array for name, array in moved.items() if name not in shifts and settings.sgd.steps}
         if settings.regressions:

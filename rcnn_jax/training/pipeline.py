@@ -21,12 +21,13 @@ from rcnn_jax.networks import Network, load_network
 from rcnn_jax.proposals.sources import GivenProposals, SelectiveSearch
 from rcnn_jax.recipe import QUICK, RECIPES, Recipe
 from rcnn_jax.specification import Specification
-from rcnn_jax.storage import Arrays, Cache
+from rcnn_jax.storage import Arrays, Cache, file_digest
 from rcnn_jax.training.corpus import Corpus, CorpusView
 from rcnn_jax.training.finetune import FineTuning, finetune, fit_neck, untrained_weights
 from rcnn_jax.training.mining import MiningRound, train_svms
 from rcnn_jax.training.regression import train_regressors
 from rcnn_jax.training.resolve import held_out, resolve, with_trunk_rates
+from rcnn_jax.training.tiling import in_tiles
 from rcnn_jax.training.widening import quality_of, widened
 
 log = logging.getLogger(__name__)
@@ -75,7 +76,9 @@ def run_stages(
     log_folder: Path | None = None,
 ) -> Training:
     """`train`, for images known to be readable, with the intermediate results."""
-    dataset = _without_empty_classes(dataset)
+    dataset = whole = _without_empty_classes(dataset)
+    if proposals is None:
+        dataset, recipe = in_tiles(whole, recipe)
     base = network or load_network(recipe.network, recipe.weights, seed=recipe.seed)
     spec = resolve(recipe, dataset, base)
     model = assemble(base.architecture, spec, len(dataset.classes))
@@ -90,7 +93,8 @@ def run_stages(
     corpus = everything.select(sorted(set(range(len(dataset))) - set(spare)))
 
     weights, rounds = _fit(corpus, model, base, spec, log_folder)
-    detector = Detector(dataset.classes, spec, base.architecture, weights, base.origin, short_hashes(everything.hashes))
+    hashes = everything.hashes if dataset is whole else [file_digest(sample.path) for sample in whole]
+    detector = Detector(dataset.classes, spec, base.architecture, weights, base.origin, short_hashes(hashes))
     if quality is None:
         some = everything.select(spare or range(min(len(everything), 150)))
         quality = _logged_quality(_with_learned_proposals(CorpusView(some, model, weights)))

@@ -17,6 +17,7 @@ from rcnn_jax.own_code import OwnCode
 from rcnn_jax.proposals.presets import spelt_out
 from rcnn_jax.recipe import OWN_WEIGHTS, WORKING_SIDE, Optimiser, ProposalSettings, Recipe, SgdSettings
 from rcnn_jax.specification import ProposalSpec, SgdSpec, Specification, specified
+from rcnn_jax.training.tiling import boxes_and_sides, suited_tiles
 
 _VOC_BOXES = 7500
 
@@ -50,19 +51,17 @@ def resolve(request: Recipe, dataset: Dataset, base: Network) -> Specification:
         "svm.c": 0.001 * float(scarcity),
         "detection.per_class": round_up(int(12 * crowding), 200),
         "detection.threshold": 0.0 if request.svm.enabled else 0.5,
-        "tiles.side": 500, "tiles.slack": 2.6, "tiles.overlap": .33, "tiles.least_detail": 0,
     }
     recipe = request.updated({name: value for name, value in suited.items() if attrgetter(name)(request) is None})
     _check(recipe)
-    search = suited_search(request.proposals, dataset)
-    return specified(
-        Specification, recipe, network=architecture.name, weights=_origin(base, recipe.seed), proposals=asdict(search)
-    )
+    search, tiles = asdict(suited_search(request.proposals, dataset)), asdict(suited_tiles(request.tiles, dataset))
+    origin = _origin(base, recipe.seed)
+    return specified(Specification, recipe, network=architecture.name, weights=origin, proposals=search, tiles=tiles)
 
 
 def suited_search(request: ProposalSettings, dataset: Dataset) -> ProposalSpec:
     """The search, with its sizes suited to the training boxes where they are open."""
-    boxes, longer = _boxes_and_sides(dataset)
+    boxes, longer = boxes_and_sides(dataset)
     narrow = sizes(boxes).min(axis=1) / longer
     # Selective Search finds objects of about 20 pixels and up.
     side = request.side or min(round_up(int(20 / np.percentile(narrow, 25)) + 1, WORKING_SIDE), 2000)
@@ -80,7 +79,7 @@ def suited_optimiser(request: SgdSettings) -> Optimiser | OwnCode:
 
 def image_side(dataset: Dataset, architecture: Architecture) -> int:
     """The longer side at which a shared trunk is to see the images."""
-    boxes, longer = _boxes_and_sides(dataset)
+    boxes, longer = boxes_and_sides(dataset)
     typical = np.median(np.sqrt(areas(boxes)) / longer)
     if attends(architecture.trunk):
         # Attention costs the side's fourth power, so the side grows more slowly than the objects shrink.
@@ -91,7 +90,7 @@ def image_side(dataset: Dataset, architecture: Architecture) -> int:
 
 def anchor_sizes(dataset: Dataset, side: int, percentiles: Sequence[int]) -> tuple[float, ...]:
     """The training boxes' sizes on the canvas, to the nearest half of an octave."""
-    boxes, longer = _boxes_and_sides(dataset)
+    boxes, longer = boxes_and_sides(dataset)
     octaves = np.log2(np.percentile(np.sqrt(areas(boxes)) / longer * side, percentiles))
     return tuple(sorted({max(round(2 ** (round(2 * one) / 2)), 1) for one in octaves}))
 
@@ -142,9 +141,3 @@ def _check(recipe: Recipe) -> None:
         raise InputError("a joint regression and learned proposals need fine-tuning; finetune.steps is 0")
     if is_joint and not (recipe.loss.box_weight and recipe.regression.layer == "fc7"):
         raise InputError("a joint regression needs regression.layer fc7, and a loss.box_weight above 0")
-
-
-def _boxes_and_sides(dataset: Dataset) -> tuple[np.ndarray, np.ndarray]:
-    """Every box, and the longer side of its image."""
-    longer = np.concatenate([np.full(len(sample.boxes), max(sample.shape)) for sample in dataset])
-    return np.concatenate([sample.boxes for sample in dataset]), longer
