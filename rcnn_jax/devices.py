@@ -1,39 +1,33 @@
 """Data parallelism by sharding: weights are copied to every device, and a batch's rows are dealt out."""
 
-import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
-from functools import cache, partial
+from functools import partial
 from typing import Any
 
 import jax
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from rcnn_jax.errors import InputError
 from rcnn_jax.storage import digest
+
+_in_use: int | None = None
 
 
 def on_cpu() -> bool:
     return jax.default_backend() == "cpu"
 
 
-def join_cluster() -> bool:
-    """Connect to the other hosts, and say whether this is the first. Call it before any computation.
-
-    JAX finds them under SLURM's srun, Open MPI and Cloud TPU; elsewhere, set the variables named here.
-    """
-    count, index = os.environ.get("JAX_NUM_PROCESSES"), os.environ.get("JAX_PROCESS_ID")
+@contextmanager
+def first_devices(count: int | None) -> Iterator[None]:
+    """Place arrays on only so many of this host's devices, in every thread. The count must divide their number."""
+    global _in_use
+    _in_use = count
     try:
-        jax.distributed.initialize(
-            num_processes=int(count) if count else None, process_id=int(index) if index else None
-        )
-    except ValueError as error:
-        raise InputError(
-            "found no cluster: start under srun or mpirun, "
-            "or set JAX_COORDINATOR_ADDRESS, JAX_NUM_PROCESSES and JAX_PROCESS_ID"
-        ) from error
-    return jax.process_index() == 0
+        yield
+    finally:
+        _in_use = None
 
 
 def replicate(tree: Any, all_hosts: bool = False) -> Any:
@@ -43,7 +37,11 @@ def replicate(tree: Any, all_hosts: bool = False) -> Any:
 
 def shard_rows(tree: Any, all_hosts: bool = False) -> Any:
     """Split arrays along their first axis, whose length the number of devices must divide."""
-    return _place(tree, NamedSharding(_mesh(all_hosts), PartitionSpec("rows")))
+    return _place(tree, row_sharding(all_hosts))
+
+
+def row_sharding(all_hosts: bool = False) -> NamedSharding:
+    return NamedSharding(_mesh(all_hosts), PartitionSpec("rows"))
 
 
 @dataclass(frozen=True)
@@ -74,9 +72,8 @@ def round_up(count: int, multiple: int) -> int:
     return -(-count // multiple) * multiple
 
 
-@cache
 def _mesh(all_hosts: bool) -> Mesh:
-    return Mesh(np.array(jax.devices() if all_hosts else jax.local_devices()), ("rows",))
+    return Mesh(np.array(jax.devices() if all_hosts else jax.local_devices())[:_in_use], ("rows",))
 
 
 def _place(tree: Any, sharding: NamedSharding) -> Any:

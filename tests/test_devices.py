@@ -20,7 +20,7 @@ from rcnn_jax.training.resolve import resolve
 
 STEP_AND_FEATURES = """
 import os, sys, jax, numpy as np, rcnn_jax as rcnn
-from rcnn_jax.devices import join_cluster
+from rcnn_jax.hosts import join_cluster
 from rcnn_jax.specification import SgdSpec
 from rcnn_jax.training.batches import Examples
 from rcnn_jax.training.sgd import Problem, descend

@@ -19,11 +19,12 @@ log = logging.getLogger("rcnn_jax")
 def open_cache(folder: Path | None) -> "Cache":
     """The cache, which also keeps JAX's compilations. Call it before anything imports JAX."""
     from rcnn_jax.storage import Cache
+    from rcnn_jax.storage.compilations import LEAST_SECONDS, LEAST_SECONDS_VARIABLE
     from rcnn_kernels import jit
 
     cache = Cache(folder)
     os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(cache.compilations))
-    os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0.05")
+    os.environ.setdefault(LEAST_SECONDS_VARIABLE, str(LEAST_SECONDS))
     jit.on_first_compilation(lambda: log.info("Compiling the kernels, which later runs will not need to."))
     return cache
 
@@ -51,6 +52,10 @@ def read_given(path: Path | None, dataset: "Dataset") -> "GivenProposals | None"
 def report_reuse(cache: "Cache") -> None:
     if reused := cache.reused():
         log.info(f"Reused from the cache: {', '.join(f'{stage} ({count:,})' for stage, count in reused.items())}.")
+
+
+def show_part_done(as_json: bool, out: Path) -> None:
+    show(as_json, {"written_by_first_host": str(out)}, f"This host's part is done. The first host writes {out}.")
 
 
 def show(as_json: bool, document: Any, text: object) -> None:

@@ -34,7 +34,7 @@ def main(arguments: Sequence[str]) -> None:
     cache = common.open_cache(options.cache)
 
     from rcnn_jax.datasets.class_folders import load_class_folders
-    from rcnn_jax.devices import join_cluster
+    from rcnn_jax.hosts import PartDone, join_cluster
     from rcnn_jax.networks.network import save_weights
     from rcnn_jax.networks.published import WEIGHTS_FILE
     from rcnn_jax.storage import check_replaceable, write_json
@@ -44,14 +44,17 @@ def main(arguments: Sequence[str]) -> None:
     for name in (WEIGHTS_FILE, "pretrain.json"):
         check_replaceable(options.out / name)
     pictures = load_class_folders(options.data)
-    network, top1, top5 = pretrain(pictures, options.settings, cache, options.out if is_first_host else None)
+    common.announce_jax_compilation(cache)
+    try:
+        network, top1, top5 = pretrain(pictures, options.settings, cache, options.out if is_first_host else None)
+    except PartDone:
+        return common.show_part_done(options.json, options.out)
     document = {"network": options.settings.network, "top1": top1, "top5": top5, "classes": pictures.classes}
-    if is_first_host:
-        save_weights(options.out, network)
-        write_json(options.out / "pretrain.json", document)
+    save_weights(options.out, network)
+    write_json(options.out / "pretrain.json", document)
     common.report_reuse(cache)
     text = (
         f"Ten-crop accuracy on {len(pictures.test):,} images: top-1 {top1:.3f}, top-5 {top5:.3f}.\n"
         f"Use them with: rcnn train DATA --recipe paper --network {options.settings.network} --weights {options.out}"
     )
-    common.show(options.json, document, text)
+    return common.show(options.json, document, text)

@@ -47,22 +47,24 @@ def main(arguments: Sequence[str]) -> None:
     dataset = common.read_dataset(options.data, options.split, ["train"], image_size=options.image_size)
 
     from rcnn_jax.detector.saving import check_folder
-    from rcnn_jax.devices import join_cluster
+    from rcnn_jax.hosts import PartDone, join_cluster
     from rcnn_jax.training import train
 
     is_first_host = join_cluster() if options.distributed else True
     check_folder(options.out)
     common.announce_jax_compilation(cache)
-    detector = train(
-        dataset,
-        options.settings,
-        proposals=common.read_given(options.proposal_file, dataset),
-        cache=cache,
-        log_folder=options.out if is_first_host else None,
-        skip_unreadable=options.skip_unreadable,
-    )
-    if is_first_host:
-        detector.save(options.out)
+    try:
+        detector = train(
+            dataset,
+            options.settings,
+            proposals=common.read_given(options.proposal_file, dataset),
+            cache=cache,
+            log_folder=options.out if is_first_host else None,
+            skip_unreadable=options.skip_unreadable,
+        )
+    except PartDone:
+        return common.show_part_done(options.json, options.out)
+    detector.save(options.out)
     common.report_reuse(cache)
     document = {"model": str(options.out), "classes": detector.classes, "threshold": detector.threshold}
-    common.show(options.json, document, f"Saved the model. Use it with: rcnn detect IMAGE --model {options.out}")
+    return common.show(options.json, document, f"Saved the model. Use it with: rcnn detect IMAGE --model {options.out}")

@@ -18,6 +18,7 @@ import numpy as np
 from jax import Array, lax
 
 from rcnn_jax.heads.linear import Linear
+from rcnn_jax.memory import fits, in_turn
 from rcnn_jax.networks.layers import EXACT, affine
 
 log = logging.getLogger(__name__)
@@ -62,7 +63,11 @@ def fit_svms(
     parameters = np.zeros((signed_costs.shape[1], features.shape[1] + 1), np.float32)
     if start is not None:
         parameters = np.column_stack([start.weight, start.bias / BIAS_SCALE])
-    solved, steps = solve(features, signed_costs, parameters, _ROUGH_STEPS if rough else _MAX_STEPS)
+    arguments = features, signed_costs, parameters, _ROUGH_STEPS if rough else _MAX_STEPS
+    if fits(lambda: solve.lower(*arguments)):
+        solved, steps = in_turn(lambda: solve(*arguments))
+    else:  # every step reads every row, so the host's own memory serves better than copies to the device
+        solved, steps = solve(*jax.device_put(arguments, jax.local_devices(backend="cpu")[0]))
     if steps >= _MAX_STEPS:
         log.warning(f"The SVMs had not converged after {_MAX_STEPS:,} steps; a smaller C converges sooner.")
     return as_linear(np.asarray(solved))

@@ -12,6 +12,8 @@ import xxhash
 from rcnn_jax.storage.files import atomic_write
 
 COMPILATIONS = "*-cache"
+LEAST_SECONDS_VARIABLE, LEAST_SECONDS = "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", 0.05
+"""Quicker compilations are not kept."""
 
 
 def remove_damaged_compilations(folder: Path) -> None:

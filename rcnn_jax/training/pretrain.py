@@ -9,9 +9,12 @@ from typing import NamedTuple
 import jax
 import numpy as np
 
+from rcnn_jax.compiling import keep_compilations
 from rcnn_jax.datasets.class_folders import Picture, Pictures
 from rcnn_jax.devices import pad_rows, round_up, shard_rows
 from rcnn_jax.errors import InputError
+from rcnn_jax.hosts import fetch_together
+from rcnn_jax.memory import in_turn, region_batches
 from rcnn_jax.model import prepare, warping_model
 from rcnn_jax.networks import Architecture, Network
 from rcnn_jax.networks.initialise import initial_weights
@@ -48,6 +51,7 @@ def pretrain(
 ) -> Pretrained:
     """Train a classifier from random weights. Pictures are read as they are needed."""
     cache = cache or Cache()
+    keep_compilations()
     architecture = (architecture or find_architecture(recipe.network)).with_classes(len(pictures.classes))
     side = recipe.image_side or (256 if architecture.side >= 224 else round(architecture.side * 8 / 7))
     if side < architecture.side:
@@ -74,7 +78,7 @@ def pretrain(
         return weights | moved | {"history": history}
 
     key = digest(pretrain, content, architecture, recipe)
-    weights = cache.fetch("pre-training", key, compute)
+    weights = fetch_together(cache, "pre-training", key, compute)
     cache.discard("checkpoint", key)
     report(weights.pop("history"))
     network = Network(architecture, weights, recipe.precision)
@@ -86,19 +90,21 @@ def ten_crop_ranks(
     network: Network, pictures: Sequence[Picture], square: Callable[[Picture], np.ndarray]
 ) -> np.ndarray:
     """For each picture, how many classes the mean softmax over ten crops puts at or above the right one."""
-    architecture, length = network.architecture, round_up(10 * _TEST_BATCH, jax.local_device_count())
-    model = warping_model(network, context=0, layer="logits")
+    architecture, model = network.architecture, warping_model(network, context=0, layer="logits")
     logits, weights = prepare(model, network.weights).program(model.heads)
+    rows, _ = region_batches(logits, weights, model.region_shape, (10 * _TEST_BATCH, 1))
+    batch = max(rows // 10, 1)
+    length = round_up(10 * batch, jax.local_device_count())
 
     def rank(start: int) -> np.ndarray:
-        some = pictures[start : start + _TEST_BATCH]
+        some = pictures[start : start + batch]
         crops = np.concatenate([augmentation.ten_crops(square(picture), architecture.side) for picture in some])
-        inputs = shard_rows(pad_rows(architecture.normalise(crops, "float32"), length))
-        softmax = jax.nn.softmax(logits(weights, inputs))
+        inputs = pad_rows(architecture.normalise(crops, "float32"), length)
+        softmax = in_turn(lambda: jax.nn.softmax(logits(weights, shard_rows(inputs))))
         mean = np.asarray(softmax)[: len(crops)].reshape(len(some), 10, -1).mean(axis=1)
         return (mean >= mean[np.arange(len(some)), [picture.label for picture in some], None]).sum(axis=1) - 1
 
-    return np.concatenate(list(parallel_map(rank, range(0, len(pictures), _TEST_BATCH), label="testing")))
+    return np.concatenate(list(parallel_map(rank, range(0, len(pictures), batch), label="testing")))
 
 
 def _survey(pictures: Pictures, square: Callable[[Picture], np.ndarray]) -> np.ndarray:

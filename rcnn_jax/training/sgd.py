@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -11,10 +11,11 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 from jax import Array
-from jax.experimental import multihost_utils
 
 from rcnn_jax.devices import replicate
 from rcnn_jax.errors import InputError
+from rcnn_jax.hosts import from_first_host, on_every_host
+from rcnn_jax.memory import ALONE, abstract_rows, device_memory, fits, halved_until
 from rcnn_jax.networks import Layer, forward
 from rcnn_jax.networks.architecture import up_to
 from rcnn_jax.networks.cpu_layers import for_training
@@ -133,6 +134,26 @@ def initial_state(problem: Problem, weights: Arrays) -> tuple[State, Arrays]:
     return State(trainable, optimiser(problem.settings).init(trainable), np.int32(0)), frozen
 
 
+def lowered_step(problem: Problem, state: State, frozen: Weights, block: Any, rows: int) -> Any:
+    """A step's largest program, for pieces of so many examples like the block's."""
+    batch = abstract_rows(Batch(*block, np.zeros(1, np.float32)), rows, all_hosts=True)
+    total = None if rows >= problem.settings.batch else ((np.float32(0), np.float32(0)), state.weights)
+    return take_step.lower(problem, state, frozen, batch, total, 0)
+
+
+def fitting_micro_batch(problem: Problem, state: State, frozen: Weights, examples: Examples) -> int:
+    """The settings' micro-batch, or a smaller one if that does not fit the devices of every host."""
+    asked = min(problem.settings.micro_batch, problem.settings.batch)
+    if device_memory() is None:
+        return asked
+    lower = partial(lowered_step, problem, state, frozen, examples.block(0))
+    # Hosts compile these programs together, so they must try the same sizes.
+    rows = halved_until(lambda rows: on_every_host(fits(partial(lower, rows), ALONE)), asked, jax.device_count())
+    if rows < asked:
+        log.info(f"Computing each batch in pieces of {rows}, to fit the device's memory.")
+    return rows
+
+
 def descend(
     problem: Problem,
     weights: Arrays,
@@ -149,17 +170,21 @@ def descend(
     settings, steps = problem.settings, problem.settings.steps
     state, frozen = initial_state(problem, weights)
     state, history = _resume(state, np.zeros((steps, 2), np.float32), cache.load("checkpoint", key))
+    state, frozen, history = from_first_host((state, frozen, history))  # only the first host has checkpoints
+    history = np.array(history)
     start = saved = int(state.step)
     if start:
         log.info(f"Resuming from the checkpoint at step {start:,}.")
     state, frozen = replicate((state, frozen), all_hosts=True)
+    settings = replace(settings, micro_batch=fitting_micro_batch(problem, state, frozen, examples))
     pieces, last_piece = batch_pieces(examples, settings, start), (settings.batch - 1) // settings.micro_batch
     unread: list[tuple[int, Array]] = []
     for step in progress(range(start, steps), "SGD", steps - start):
-        total = None
+        total, batch = None, next(pieces)
         for piece in range(last_piece):
-            total = jax.block_until_ready(accumulate(problem, state, frozen, next(pieces), total, piece))
-        state, measures = take_step(problem, state, frozen, next(pieces), total, last_piece)
+            total, batch = accumulate(problem, state, frozen, batch, total, piece), next(pieces)
+            jax.block_until_ready(total)
+        state, measures = take_step(problem, state, frozen, batch, total, last_piece)
         unread.append((step, measures))
         at_checkpoint = (step + 1) % settings.checkpoint_every == 0 or step + 1 == steps
         # Reading only the step before keeps the device busy.
@@ -190,6 +215,4 @@ def _resume(state: State, history: np.ndarray, checkpoint: Arrays | None) -> tup
         leaves, structure = jax.tree.flatten(state)
         state = jax.tree.unflatten(structure, [checkpoint[str(index)] for index in range(len(leaves))])
         history = checkpoint["history"]
-    if jax.process_count() > 1:  # only the first host writes checkpoints
-        state, history = multihost_utils.broadcast_one_to_all((state, history))
-    return state, np.array(history)
+    return state, history
