@@ -10,8 +10,11 @@ import jax
 import numpy as np
 
 from rcnn_jax.bench.operations import Operations
+from rcnn_jax.bench.precisions import products_in
+from rcnn_jax.memory import program_bytes
 
-_MIN_RUNS, _MAX_RUNS = 3, 200
+NOISY_SPREAD = 0.1
+_MIN_RUNS, _MAX_RUNS = 3, 1000
 
 
 @dataclass(frozen=True)
@@ -40,26 +43,41 @@ def steady_times(run: Callable[[], Any], seconds: float) -> np.ndarray:
     return np.array(times)
 
 
-def measure(workload: Workload, seconds: float, matrix_rate: float) -> dict[str, Any]:
+def statistics(times: np.ndarray) -> dict[str, Any]:
+    """`seconds` is the median, and `spread` the interquartile range over it."""
+    low, median, high, p90, p99 = np.percentile(times, [25, 50, 75, 90, 99]).tolist()
+    spread = (high - low) / median
+    return {
+        "seconds": median,
+        "p50": median,
+        "p90": p90,
+        "p99": p99,
+        "spread": spread,
+        "noisy": spread > NOISY_SPREAD,
+        "runs": len(times),
+        "samples": times.tolist(),
+    }
+
+
+def measure(workload: Workload, seconds: float, matrix_rate: float, precision: str | None = None) -> dict[str, Any]:
     """Times are in seconds, and memory in bytes. What does not apply to the workload is None."""
-    result, first = timed(workload.run)
-    error = workload.error(result) if workload.error else None
-    operations = workload.operations(result) if workload.operations else None
-    times = steady_times(workload.run, seconds)
-    low, median, high = np.percentile(times, [25, 50, 75]).tolist()
+    with products_in(precision):
+        result, first = timed(workload.run)
+        times = statistics(steady_times(workload.run, seconds))
+        host_bytes = _host_peak(workload.run)
+        device_bytes = program_bytes(workload.program()) if workload.program else None
+    median, operations = times["seconds"], workload.operations(result) if workload.operations else None
     return {
         "compile_seconds": max(first - median, 0),
-        "seconds": median,
-        "spread": (high - low) / median,
-        "runs": len(times),
+        **times,
         "throughput": workload.items / median,
         "unit": workload.unit,
-        "host_bytes": _host_peak(workload.run),
-        "device_bytes": _device_peak(workload.program()) if workload.program else None,
+        "host_bytes": host_bytes,
+        "device_bytes": device_bytes,
         "flops": operations and operations.direct / median,
         "share_of_matrix_rate": operations and operations.direct / median / matrix_rate,
         "winograd_saved": operations and 1 - operations.executed / operations.direct,
-        "error": error,
+        "error": workload.error(result) if workload.error else None,
     }
 
 
@@ -71,8 +89,3 @@ def _host_peak(run: Callable[[], Any]) -> int:
         return tracemalloc.get_traced_memory()[1]
     finally:
         tracemalloc.stop()
-
-
-def _device_peak(program: Any) -> int:
-    use = program.compile().memory_analysis()
-    return use.argument_size_in_bytes + use.output_size_in_bytes + use.temp_size_in_bytes - use.alias_size_in_bytes

@@ -9,6 +9,7 @@ import jax
 import numpy as np
 
 from rcnn_jax.bench.operations import Operations, forward_operations, step_operations
+from rcnn_jax.bench.precisions import products_in
 from rcnn_jax.bench.timing import Workload
 from rcnn_jax.datasets import Dataset, Sample
 from rcnn_jax.datasets.shapes import scene
@@ -19,7 +20,7 @@ from rcnn_jax.model import assemble, prepare, warping_model
 from rcnn_jax.networks import Architecture, Network, forward, load_network
 from rcnn_jax.networks.network import find_architecture
 from rcnn_jax.proposals import propose
-from rcnn_jax.recipe import PAPER, QUICK, Precision, Recipe
+from rcnn_jax.recipe import PAPER, Precision, Recipe
 from rcnn_jax.regions.warping import TableWarp, neighbourhoods
 from rcnn_jax.specification import DetectionSpec, SgdSpec, specified
 from rcnn_jax.training import sgd
@@ -175,14 +176,15 @@ def nms_workload(regions: int = 2000) -> Workload:
     return Workload(partial(decide, scored, specified(DetectionSpec, PAPER.detection, threshold=0)), 1, "images")
 
 
-def image_workload(network: Network, batch: int) -> Workload:
-    """Pixels to detections. A network with an fc7 runs the paper's recipe on `batch` proposals; others, `quick`."""
-    recipe = PAPER.updated({"proposals.top": batch}) if has_own_head(network.architecture) else QUICK
+def image_workload(network: Network, recipe: Recipe, precision: str | None = None) -> Workload:
+    """Pixels to detections."""
     detector = random_detector(network, recipe)
 
     def error(_: Any) -> float:
+        with products_in(precision):
+            found = detector.score(image(), boxes(_CHECKED)).scores
         exact = replace(detector, recipe=replace(detector.recipe, precision="float32"))
-        return _distance(*(one.score(image(), boxes(_CHECKED)).scores for one in (detector, exact)))
+        return _distance(found, exact.score(image(), boxes(_CHECKED)).scores)
 
     return Workload(lambda: detector(image(), None).scores, 1, "images", error=error)
 
