@@ -63,7 +63,7 @@ def export(detector: Detector, folder: Path, image: np.ndarray, boxes: int | Non
     function = jax.jit(lambda *arguments: tuple(called.function(*arguments)), keep_unused=True)
     exported = jax.export.export(function, platforms=PLATFORMS)(weights, *called.inputs.values())
     outputs = dict(zip(called.outputs, jax.device_get(function(weights, *called.inputs.values())), strict=True))
-    contents = exported.serialize(), encode_arrays(weights), encode_arrays(called.inputs | outputs)
+    contents = bytes(exported.serialize()), encode_arrays(weights), encode_arrays(called.inputs | outputs)
     for name, content in zip((PROGRAM, WEIGHTS, SAMPLE), contents, strict=True):
         with output_file(folder / name) as file:
             file.write(content)

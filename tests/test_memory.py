@@ -18,6 +18,7 @@ from rcnn_jax.heads import fit_ridge, fit_svms, ridge, svm
 from rcnn_jax.model import inference, prepare, warping_model
 from rcnn_jax.model.stages import region_outputs
 from rcnn_jax.networks import ARCHITECTURES
+from rcnn_jax.storage import digest
 from rcnn_jax.training import sgd
 
 # JAX takes three quarters of a card, and a 16 GB one has 15 GiB.
@@ -114,7 +115,7 @@ def test_smaller_batches_give_the_same_features(limit, monkeypatch):
 
 def test_no_more_than_two_pieces_of_work_are_under_way(limit):
     limit(1)
-    started, counts = set(), []
+    started, counts, key = set(), [], digest(memory.in_turn)
 
     class Work:
         def __init__(self):
@@ -127,3 +128,4 @@ def test_no_more_than_two_pieces_of_work_are_under_way(limit):
     with ThreadPoolExecutor(8) as pool:
         list(pool.map(memory.in_turn, [Work] * 50))
     assert (len(counts), max(counts)) == (50, 2)
+    assert digest(memory.in_turn) == key  # what is under way must not reach the cache's keys

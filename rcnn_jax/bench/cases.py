@@ -56,9 +56,10 @@ def cases(
 ) -> Iterator[Case]:
     if unknown := [name for name in recipes if name not in RECIPES]:
         raise InputError(f"unknown recipe {unknown[0]!r}; choose from {', '.join(RECIPES)}")
+    counts: Sequence[int | None] = [*devices] or [None]
     yield from (Case(stage) for stage in stages if stage in _ONCE)
     for network, precision, stage in product(networks, precisions, stages):
-        for (recipe, batch), count in product(_variants(stage, network, recipes, batches), devices or [None]):
+        for (recipe, batch), count in product(_variants(stage, network, recipes, batches), counts):
             yield Case(stage, network, recipe, precision, batch, count)
 
 

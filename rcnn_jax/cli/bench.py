@@ -12,6 +12,7 @@ from rcnn_jax.errors import InputError
 from rcnn_jax.recipe import RECIPES
 
 Stage = Literal["proposals", "warp", "forward", "sgd", "svm", "regression", "nms", "image", "train"]
+_RECIPES = tuple(name for name in RECIPES if name != "shapes")
 _PLATFORMS = {"cpu": "cpu", "gpu": "cuda,cpu", "tpu": "tpu,cpu"}
 
 
@@ -19,7 +20,7 @@ def bench(
     device: Literal["cpu", "gpu", "tpu"] | None = None,
     stages: tuple[Stage, ...] = get_args(Stage),
     networks: tuple[str, ...] = ("alexnet", "vgg16", "resnet18", "resnet50", "dinov2-small"),
-    recipes: tuple[str, ...] = tuple(name for name in RECIPES if name != "shapes"),
+    recipes: tuple[str, ...] = _RECIPES,
     precisions: tuple[Literal["float32", "tf32", "bfloat16"], ...] = (),
     batches: tuple[int, ...] = (),
     devices: tuple[int, ...] = (),

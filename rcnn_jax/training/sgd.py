@@ -136,7 +136,8 @@ def initial_state(problem: Problem, weights: Arrays) -> tuple[State, Arrays]:
 
 def lowered_step(problem: Problem, state: State, frozen: Weights, block: Any, rows: int) -> Any:
     """A step's largest program, for pieces of so many examples like the block's."""
-    batch = abstract_rows(Batch(*block, np.zeros(1, np.float32)), rows, all_hosts=True)
+    inputs, labels = block
+    batch = abstract_rows(Batch(inputs, labels, np.zeros(1, np.float32)), rows, all_hosts=True)
     total = None if rows >= problem.settings.batch else ((np.float32(0), np.float32(0)), state.weights)
     return take_step.lower(problem, state, frozen, batch, total, 0)
 
