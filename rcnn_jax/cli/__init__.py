@@ -26,6 +26,7 @@ COMMANDS = {
     "pretrain": "train a network from nothing on a folder of class folders",
     "ablate": "run the paper's studies on any data set",
     "units": "show a network's filters, and the regions that its units respond to",
+    "export": "write a model's pure function as StableHLO, for CPU, CUDA and TPU",
     "bench": "time each stage on this machine's accelerator",
     "cache": "show the cache's size, or clear it",
 }

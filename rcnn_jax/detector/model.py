@@ -13,6 +13,7 @@ from jax import Array
 from numpy.typing import ArrayLike
 
 from rcnn_jax.boxes import as_boxes
+from rcnn_jax.compiling import keep_compilations
 from rcnn_jax.detections import Detections
 from rcnn_jax.detector import saving
 from rcnn_jax.detector.decisions import ScoredRegions, decide
@@ -48,6 +49,7 @@ class Detector:
         # So that `replace(detector, recipe=detector.recipe.updated(...))` is a way to change a setting.
         search = asdict(spelt_out(self.recipe.proposals))
         object.__setattr__(self, "recipe", specified(Specification, self.recipe, proposals=search))
+        keep_compilations()
 
     def __repr__(self) -> str:
         return f"Detector({self.recipe.network}, {self.recipe.regions.method}: {', '.join(self.classes)})"

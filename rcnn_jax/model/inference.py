@@ -10,6 +10,7 @@ import numpy as np
 from jax import Array
 
 from rcnn_jax.devices import compiled, on_cpu, round_up, shard_rows
+from rcnn_jax.memory import in_turn, region_batches
 from rcnn_jax.model.stages import Features, Heads, Model, image_maps, region_outputs
 from rcnn_jax.networks.architecture import up_to
 from rcnn_jax.networks.cpu_layers import InPieces
@@ -61,7 +62,8 @@ class Prepared:
         run, weights = self.program(heads)
         results, counts = [], []
         for batch in self._batches(len(boxes)):
-            results.append(run(weights, shard_rows(read(np.resize(boxes[batch.start : batch.stop], (len(batch), 4))))))
+            some = np.resize(boxes[batch.start : batch.stop], (len(batch), 4))
+            results.append(in_turn(lambda: run(weights, shard_rows(read(some)))))  # noqa: B023
             counts.append(len(boxes) - batch.start)
             if len(results) > 2:
                 results[-3] = jax.device_get(results[-3])
@@ -89,7 +91,10 @@ class Prepared:
         """Regions go through in batches of the first size, and those left over in batches of the second."""
         if self.model.image_layers:
             return 256, 64
-        return (128, 8) if on_cpu() else (512 * jax.local_device_count(), 64)
+        if on_cpu():
+            return 128, 8
+        deepest = self.program(Features(self.model.region_layers[-1].name))
+        return region_batches(*deepest, self.model.region_shape, (512 * jax.local_device_count(), 64))
 
     @cached_property
     def maps_keys(self) -> list[str]:

@@ -5,6 +5,7 @@ from os import PathLike, fspath
 from pathlib import Path
 from typing import Any
 
+from rcnn_jax.compiling import keep_compilations
 from rcnn_jax.errors import InputError
 from rcnn_jax.networks import alexnet, dinov2, resnet, vgg
 from rcnn_jax.networks.architecture import Architecture
@@ -44,6 +45,7 @@ class Network:
 
     def __post_init__(self) -> None:
         checked("precision", self.precision, Precision)
+        keep_compilations()
 
     def __repr__(self) -> str:
         return f"Network({self.architecture.name}: {', '.join(layer.name for layer in self.architecture.layers)})"

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
+from rcnn_jax.hosts import fetch_together, from_first_host
 from rcnn_jax.model import Model
 from rcnn_jax.networks import Layer, Network
 from rcnn_jax.networks.initialise import initialise
@@ -17,7 +18,8 @@ from rcnn_jax.training.batches import Examples
 from rcnn_jax.training.corpus import Corpus, CorpusView
 from rcnn_jax.training.history import write_history
 from rcnn_jax.training.losses import SHIFTS, RegionLoss
-from rcnn_jax.training.sampling import ImageSampler, RegionSampler
+from rcnn_jax.training.region_table import region_examples
+from rcnn_jax.training.sampling import ImageSampler
 from rcnn_jax.training.sgd import Problem, descend
 from rcnn_jax.training.statistics import neck_weights, pool5_weights
 
@@ -48,7 +50,7 @@ def fit_neck(corpus: Corpus, model: Model, weights: Arrays) -> Arrays:
         return {}
     view = CorpusView(corpus, model, weights)
     key = digest(neck_weights, corpus.hashes, view.prepared.maps_keys[1], model.roi, neck)
-    return corpus.cache.fetch("neck", key, lambda: neck_weights(view, neck))
+    return from_first_host(corpus.cache.fetch("neck", key, lambda: neck_weights(view, neck)))
 
 
 def finetune(view: CorpusView, weights: Arrays, settings: FineTuning, log_folder: Path | None) -> Arrays:
@@ -62,7 +64,7 @@ def finetune(view: CorpusView, weights: Arrays, settings: FineTuning, log_folder
             return {"history": np.zeros((0, 2))}
         if not settings.moves_image_layers:
             view.fill_cache(settings.sampling.mirror)
-        regions = RegionSampler(view, settings.sampling, settings.seed).examples
+        regions = region_examples(view, settings.sampling, settings.seed)
         statistics = pool5_weights(view, weights, regions) if has_new_head else {}
         problem, examples = _problem(view, settings, regions)
         shifts = initialise(SHIFTS.weight_shapes(model.feature_shape("fc7")), settings.seed, "2012")
@@ -70,7 +72,7 @@ def finetune(view: CorpusView, weights: Arrays, settings: FineTuning, log_folder
         kept = {name: array for name, array in moved.items() if name not in shifts and settings.sgd.steps}
         return statistics | kept | {"history": history}
 
-    changed = cache.fetch("fine-tuning", key, compute)
+    changed = fetch_together(cache, "fine-tuning", key, compute)
     cache.discard("checkpoint", key)
     report(changed.pop("history"))
     return changed
