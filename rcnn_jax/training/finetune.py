@@ -7,6 +7,7 @@ from typing import cast
 
 import numpy as np
 
+from rcnn_jax.hosts import fetch_together, from_first_host
 from rcnn_jax.model import Model
 from rcnn_jax.model.rpn import ProposalNetwork
 from rcnn_jax.networks import Network
@@ -20,7 +21,8 @@ from rcnn_jax.training.batches import Examples
 from rcnn_jax.training.corpus import Corpus, CorpusView
 from rcnn_jax.training.history import write_history
 from rcnn_jax.training.losses import RegionLoss, shifts_layer
-from rcnn_jax.training.sampling import TYPICAL_DELTAS, RegionSampler
+from rcnn_jax.training.region_table import region_examples
+from rcnn_jax.training.sampling import TYPICAL_DELTAS
 from rcnn_jax.training.sgd import Problem, descend
 from rcnn_jax.training.statistics import neck_weights, pool5_weights
 from rcnn_jax.training.whole_images import ImageLoss, Plan, image_examples
@@ -55,7 +57,7 @@ def fit_neck(corpus: Corpus, model: Model, weights: Arrays) -> Arrays:
         return {}
     view = CorpusView(corpus, model, weights)
     key = digest(neck_weights, corpus.hashes, view.prepared.maps_keys[1], neck)
-    return corpus.cache.fetch("neck", key, lambda: neck_weights(view, neck))
+    return from_first_host(corpus.cache.fetch("neck", key, lambda: neck_weights(view, neck)))
 
 
 def finetune(view: CorpusView, weights: Arrays, settings: FineTuning, log_folder: Path | None) -> Arrays:
@@ -69,7 +71,7 @@ def finetune(view: CorpusView, weights: Arrays, settings: FineTuning, log_folder
             return {"history": np.zeros((0, 2))}
         if settings.frozen_depth:
             view.fill_cache(settings.sampling.mirror, settings.sampling.scales)
-        regions = RegionSampler(view, settings.sampling, settings.seed).examples
+        regions = region_examples(view, settings.sampling, settings.seed)
         statistics = pool5_weights(view, weights, regions) if has_new_head else {}
         problem, examples = _problem(view, settings, regions)
         shifts = initialise(
@@ -81,7 +83,7 @@ def finetune(view: CorpusView, weights: Arrays, settings: FineTuning, log_folder
             kept |= _regressors(moved, len(view.corpus.dataset.classes))
         return statistics | kept | {"history": history}
 
-    changed = cache.fetch("fine-tuning", key, compute)
+    changed = fetch_together(cache, "fine-tuning", key, compute)
     cache.discard("checkpoint", key)
     report(changed.pop("history"))
     return changed
