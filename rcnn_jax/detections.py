@@ -1,13 +1,18 @@
 """What a detector returns."""
 
+import base64
 import html
+from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-_PREVIEW = 20
+from rcnn_jax.images import ImageLike, as_image
+from rcnn_jax.pictures import Preview
+
+_LISTED, _DRAWN = 20, 300
 
 
 class Names(list[str]):
@@ -31,25 +36,36 @@ class Detections:
     labels: np.ndarray
     """int32 (N,), indices into `classes`."""
     classes: tuple[str, ...]
+    preview: Preview | None = None
+    """What a notebook draws the boxes on."""
 
     def __len__(self) -> int:
         return len(self.scores)
 
     def __getitem__(self, which: int | slice | np.ndarray) -> "Detections":
         rows = np.atleast_1d(np.arange(len(self))[which])
-        return Detections(self.boxes[rows], self.scores[rows], self.labels[rows], self.classes)
+        return replace(self, boxes=self.boxes[rows], scores=self.scores[rows], labels=self.labels[rows])
 
     def __repr__(self) -> str:
-        rows = (f"{name} {score:.2f} at {box}" for name, score, box in self._preview())
-        return "\n  ".join([f"{len(self)} detections", *rows, *["..."] * (len(self) > _PREVIEW)])
+        rows = (f"{name} {score:.2f} at {box}" for name, score, box in self._listed())
+        return "\n  ".join([f"{len(self)} detections", *rows, *["..."] * (len(self) > _LISTED)])
 
     def _repr_html_(self) -> str:
-        rows = (f"<tr><td>{html.escape(name)}<td>{score:.2f}<td>{box}" for name, score, box in self._preview())
-        caption = f"{len(self)} detections" + f", the best {_PREVIEW} shown" * (len(self) > _PREVIEW)
-        return f"<table><caption>{caption}</caption><tr><th>class<th>score<th>x1, y1, x2, y2{''.join(rows)}</table>"
+        rows = (f"<tr><td>{html.escape(name)}<td>{score:.2f}<td>{box}" for name, score, box in self._listed())
+        head = "<tr><th>class<th>score<th>x1, y1, x2, y2" * bool(self)
+        table = f"<table>{head}{''.join(rows)}</table>"
+        jpeg = base64.b64encode(self.preview.drawn(self[:_DRAWN])).decode() if self.preview else ""
+        picture = f'<img alt="the image, with boxes" src="data:image/jpeg;base64,{jpeg}">' * bool(jpeg)
+        return f"<div><p>{html.escape(self._caption())}</p>{picture}{table}</div>"
 
-    def _preview(self) -> Iterator[tuple[str, float, list[int]]]:
-        best = self[:_PREVIEW]
+    def _caption(self) -> str:
+        counts = ", ".join(f"{name} ({count})" for name, count in Counter(self.names).most_common(_LISTED))
+        listed = f"; the best {_LISTED} are listed" * (len(self) > _LISTED)
+        drawn = f", and {_DRAWN} drawn" * bool(self.preview and len(self) > _DRAWN)
+        return f"{len(self)} detections: {counts}{listed}{drawn}" if self else "Nothing found"
+
+    def _listed(self) -> Iterator[tuple[str, float, list[int]]]:
+        best = self[:_LISTED]
         return zip(best.names, best.scores, np.rint(best.boxes).astype(int).tolist(), strict=True)
 
     @property
@@ -57,10 +73,28 @@ class Detections:
         """Each detection's class name, so that `detections[detections.names == "cat"]` selects the cats."""
         return Names(self.classes[label] for label in self.labels)
 
+    def rows(self) -> Iterator[tuple[str, float, list[float]]]:
+        """Each detection's class, score and box, as plain Python values."""
+        # The fewest digits that give the same float32 back: rounding would tie small scores, and change their ranks.
+        scores = self.scores.astype(str).astype(float).tolist()
+        return zip(self.names, scores, self.boxes.astype(float).round(3).tolist(), strict=True)
+
+    def records(self, **columns: Any) -> list[dict[str, Any]]:
+        """A dictionary for each detection, as `pandas.DataFrame` and `csv.DictWriter` take them.
+
+        The keys are those of `columns`, as in `records(image=path)`, then class, score, x1, y1, x2 and y2.
+        """
+        keys = "class", "score", "x1", "y1", "x2", "y2"
+        return [columns | dict(zip(keys, (name, score, *box), strict=True)) for name, score, box in self.rows()]
+
+    def with_image(self, image: ImageLike) -> "Detections":
+        """The same detections, which a notebook now shows on a small copy of this image."""
+        return replace(self, preview=Preview.of(as_image(image)))
+
     def with_classes(self, classes: Sequence[str]) -> "Detections":
         """Labelled with indices into `classes`, by name. Detections of other classes are dropped."""
         labels = relabelling(self.classes, classes)[self.labels]
-        return Detections(self.boxes, self.scores, labels, tuple(classes))[labels >= 0]
+        return replace(self, labels=labels, classes=tuple(classes))[labels >= 0]
 
 
 def relabelling(old: Sequence[str], new: Sequence[str]) -> np.ndarray:

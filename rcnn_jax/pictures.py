@@ -1,23 +1,47 @@
 """Boxes drawn on images."""
 
 import colorsys
+import io
 import math
 from collections.abc import Mapping, Sequence
 from functools import cache
 from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
 from rcnn_jax.boxes import rescale
-from rcnn_jax.datasets import Sample
-from rcnn_jax.detections import Detections
-from rcnn_jax.images import ImageLike, as_image, fitted_shape, load_image, resize
+from rcnn_jax.images import ImageLike, as_image, fitted_shape, load_image, resize, shrink
 from rcnn_jax.storage import output_file
 from rcnn_jax.stream import parallel_map
 
+if TYPE_CHECKING:
+    from rcnn_jax.datasets import Sample
+    from rcnn_jax.detections import Detections
+
 Colour = tuple[int, int, int]
 WHITE, RED, GREEN = (255, 255, 255), (255, 92, 80), (80, 230, 110)
+_PREVIEW_SIDE = 560
+
+
+class Preview(NamedTuple):
+    """A small copy of an image. It is compressed, so that thousands can be kept."""
+
+    jpeg: bytes
+    shape: tuple[int, ...]
+    """The whole image's."""
+
+    @staticmethod
+    def of(image: np.ndarray) -> "Preview":
+        step = max(max(image.shape[:2]) // (2 * _PREVIEW_SIDE), 1)  # so that a huge image costs no more
+        return Preview(_as_jpeg(shrink(image[::step, ::step], _PREVIEW_SIDE)), image.shape)
+
+    def drawn(self, detections: "Detections") -> bytes:
+        """A JPEG of the copy with these detections on it."""
+        small, colours = as_image(Image.open(io.BytesIO(self.jpeg))), list(map(class_colour, detections.labels))
+        boxes = rescale(detections.boxes, self.shape, small.shape)
+        return _as_jpeg(draw_boxes(small, boxes, colours, captions_of(detections)))
 
 
 def class_colour(label: int) -> Colour:
@@ -26,14 +50,14 @@ def class_colour(label: int) -> Colour:
     return round(255 * red), round(255 * green), round(255 * blue)
 
 
-def draw(image: ImageLike, detections: Detections) -> np.ndarray:
+def draw(image: ImageLike, detections: "Detections") -> np.ndarray:
     """A copy of the image with each detection's box, class and score."""
     return draw_boxes(
         as_image(image), detections.boxes, [class_colour(n) for n in detections.labels], captions_of(detections)
     )
 
 
-def captions_of(detections: Detections) -> list[str]:
+def captions_of(detections: "Detections") -> list[str]:
     return [f"{name} {score:.2f}" for name, score in zip(detections.names, detections.scores, strict=True)]
 
 
@@ -109,10 +133,10 @@ def mosaic(tiles: Sequence[np.ndarray], columns: int, gap: int = 4) -> np.ndarra
     return sheet
 
 
-def contact_sheet(samples: Sequence[Sample], classes: Sequence[str], most: int = 48) -> np.ndarray:
+def contact_sheet(samples: Sequence["Sample"], classes: Sequence[str], most: int = 48) -> np.ndarray:
     """Evenly spaced samples with their boxes."""
 
-    def tile(sample: Sample) -> np.ndarray:
+    def tile(sample: "Sample") -> np.ndarray:
         colours, names = ([class_colour(label) for label in sample.labels], [classes[label] for label in sample.labels])
         return thumbnail(load_image(sample.path), 280, sample.boxes, colours, names)
 
@@ -128,6 +152,12 @@ def save_picture(path: Path, image: np.ndarray) -> None:
 def sample_photograph() -> Path:
     """A public-domain portrait of Grace Hopper, which matplotlib ships."""
     return _matplotlib_data() / "sample_data" / "grace_hopper.jpg"
+
+
+def _as_jpeg(image: np.ndarray) -> bytes:
+    content = io.BytesIO()
+    Image.fromarray(image).save(content, "JPEG", quality=85)
+    return content.getvalue()
 
 
 @cache

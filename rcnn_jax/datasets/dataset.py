@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -39,7 +39,9 @@ class ImageFile(NamedTuple):
     id: str | int
     path: Path
     page: int = 0
-    """Which picture of a multi-page TIFF or an animation, counted from 0."""
+    """Which picture of a multi-page TIFF or an animation, or which frame of a video, counted from 0."""
+    time: float | None = None
+    """For a video's frame, the seconds from the start."""
 
 
 class Note(NamedTuple):
@@ -63,6 +65,17 @@ class Dataset:
     groups: Mapping[str, str] = field(default_factory=dict)
     """COCO's supercategories, by class name."""
     notes: tuple[Note, ...] = ()
+
+    @staticmethod
+    def from_boxes(images: Mapping[Any, tuple[Any, Any]], classes: Sequence[str] | None = None) -> "Dataset":
+        """A data set of `{path: (boxes, names)}`, checked and mended as labels read from files are.
+
+        Boxes are `(N, 4)` as `x1, y1, x2, y2`, in the upright image's pixels. There is a name for each, or one for
+        all. `classes` fixes the classes and their order, and then indices into it serve as names too.
+        """
+        from rcnn_jax.datasets.given import from_boxes
+
+        return from_boxes(images, classes)
 
     def __len__(self) -> int:
         return len(self.samples)

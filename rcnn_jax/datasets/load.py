@@ -1,7 +1,6 @@
 """Read a folder of labelled images, in whichever format it is."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from os import PathLike, fspath
 from pathlib import Path
@@ -9,13 +8,14 @@ from typing import get_args
 
 import numpy as np
 
+from rcnn_jax.datasets.assembly import Labelled, classes_and_samples, collecting, respelt
 from rcnn_jax.datasets.catalogue import Catalogue
-from rcnn_jax.datasets.dataset import Dataset, ImageFile, Note, Sample
+from rcnn_jax.datasets.dataset import Dataset, ImageFile, Note
 from rcnn_jax.datasets.folders import Tree, path_parts, plain, unique_ids
 from rcnn_jax.datasets.formats import Found, recognise, way_to_give
-from rcnn_jax.datasets.records import Annotations, Labels, Record
-from rcnn_jax.datasets.samples import ImageSize, make_sample
-from rcnn_jax.datasets.spelling import in_order, usual_spellings
+from rcnn_jax.datasets.records import Annotations, Record
+from rcnn_jax.datasets.samples import ImageSize
+from rcnn_jax.datasets.spelling import usual_spellings
 from rcnn_jax.datasets.splits import Splits
 from rcnn_jax.errors import InputError
 
@@ -81,13 +81,9 @@ class _Reader:
         files = _files(records)
         labelled = self._labels(files, records, notes)
         if not annotations.classes:
-            labelled = _respelt(labelled, usual_spellings(catalogue.class_names), notes)
-        used = in_order(one.name for _, labels in labelled for one in labels.objects)
-        indices = {name: index for index, name in enumerate(dict.fromkeys(annotations.classes + used))}
-        samples = self._samples(labelled, indices, notes)
-        return Dataset(
-            tuple(indices), samples, split, files, annotations.category_ids, annotations.groups, tuple(notes)
-        )
+            labelled = respelt(labelled, usual_spellings(catalogue.class_names), notes)
+        classes, samples = classes_and_samples(labelled, annotations.classes, notes, self.image_size, self.errors)
+        return Dataset(classes, samples, split, files, annotations.category_ids, annotations.groups, tuple(notes))
 
     def _with_images(
         self, annotations: Annotations, split: str | None, notes: list[Note], is_one_file: bool
@@ -110,37 +106,15 @@ class _Reader:
             notes += [Note("label files with no image", record.file) for record in missing]
         return present
 
-    def _labels(
-        self, files: Sequence[ImageFile], records: Sequence[Record], notes: list[Note]
-    ) -> list[tuple[ImageFile, Labels]]:
+    def _labels(self, files: Sequence[ImageFile], records: Sequence[Record], notes: list[Note]) -> Labelled:
         labelled = []
         for file, record in zip(files, records, strict=True):
             if not record.labels:
                 notes.append(Note("unlabelled images skipped", file.path))
                 continue
-            with self._collecting_errors():
+            with collecting(self.errors):
                 labelled.append((file, record.labels()))
         return labelled
-
-    def _samples(
-        self, labelled: list[tuple[ImageFile, Labels]], indices: dict[str, int], notes: list[Note]
-    ) -> tuple[Sample, ...]:
-        samples = []
-        for file, labels in labelled:
-            with self._collecting_errors():
-                sample, mended = make_sample(file.id, file.path, labels, indices, self.image_size)
-                samples.append(sample)
-                notes += mended
-        return tuple(samples)
-
-    @contextmanager
-    def _collecting_errors(self) -> Iterator[None]:
-        try:
-            yield
-        except InputError as error:
-            if self.errors is None:
-                raise
-            self.errors.append(str(error))
 
 
 def _image(record: Record) -> Path:
@@ -153,18 +127,6 @@ def _files(records: Sequence[Record]) -> tuple[ImageFile, ...]:
     given, images = [record.id for record in records if record.id is not None], list(map(_image, records))
     ids: Sequence[str | int] = given if len(set(map(str, given))) == len(records) else unique_ids(images)
     return tuple(map(ImageFile, ids, images))
-
-
-def _respelt(
-    labelled: list[tuple[ImageFile, Labels]], usual: dict[str, str], notes: list[Note]
-) -> list[tuple[ImageFile, Labels]]:
-    result = []
-    for file, labels in labelled:
-        odd = [one.name for one in labels.objects if usual.get(one.name, one.name) != one.name]
-        notes += [Note(f"boxes of {name!r} read as {usual[name]!r}", labels.file) for name in odd]
-        objects = [one._replace(name=usual.get(one.name, one.name)) for one in labels.objects]
-        result.append((file, labels._replace(objects=objects)))
-    return result
 
 
 def _within(whole: Dataset, part: Dataset) -> Dataset:
