@@ -27,7 +27,7 @@ def write_clip(
         if turn:
             stream.set_display_rotation(*turn)
         if beep is not None:
-            _write_sound(file, sound, start, beep, times[-1] + 0.1)
+            _write_sound(file, sound, start, beep, max(times[-1] + 0.1, 0.3))
         for image, time in zip(images, times, strict=True):
             frame = av.VideoFrame.from_ndarray(image, "rgb24").reformat(
                 format=stream.codec_context.pix_fmt,
@@ -41,8 +41,8 @@ def write_clip(
 
 
 def _write_sound(file, codec, start, beep, end):
-    rate = 16_000
-    stream, times = file.add_stream(codec, rate, layout="mono"), np.arange(0.2, end, 1 / rate)
+    rate, options = 16_000, {"aac_coder": "fast"} if codec == "aac" else {}  # the default coder can hang
+    stream, times = file.add_stream(codec, rate, options, layout="mono"), np.arange(0.2, end, 1 / rate)
     tone = np.float32(0.5 * np.sin(2 * np.pi * 440 * times) * (times >= beep))
     frame = av.AudioFrame.from_ndarray(tone[None], "flt", "mono")
     frame.sample_rate, frame.pts, frame.time_base = rate, round((start + 0.2) * rate), Fraction(1, rate)

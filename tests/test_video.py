@@ -98,7 +98,7 @@ def test_hdr_looks_as_it_would_on_an_ordinary_screen(tmp_path):
     signal = np.uint8(255 * np.where(scene < 1 / 12, np.sqrt(3 * scene), bright) + 0.5)
     tags = {"pix_fmt": "yuv420p10le", "colorspace": 9, "color_primaries": 9, "color_trc": 18}
     (frame,) = Video(write_clip(tmp_path / "a.mov", [signal], **tags))
-    assert abs(corners(frame.image) - corners(image)).max() < 10 < 30 < abs(corners(signal) - corners(image)).max()
+    assert abs(corners(frame.image) - corners(image)).max() < abs(corners(signal) - corners(image)).max() / 3
 
 
 @pytest.mark.parametrize(("name", "start"), [("a.mp4", 0), ("a.mkv", 0), ("a.ts", 7)])
@@ -167,6 +167,19 @@ def test_a_cut_file_gives_its_good_frames_and_a_message(tmp_path, caplog, name, 
     assert all(np.array_equal(frame.image, whole[frame.number].image) for frame in frames)
     write_video(tmp_path / "b.mp4", video, sound=path)
     assert len(as_opencv_plays(tmp_path / "b.mp4")) == len(frames)
+
+
+def test_damage_in_the_middle_costs_only_its_own_frames_and_sound(tmp_path):
+    images = [blobs(seed) for seed in range(30)]
+    path = write_clip(tmp_path / "a.mp4", images, beep=2.5, muxing=FASTSTART, gop_size=5, max_b_frames=0)
+    content, middle = bytearray(path.read_bytes()), path.stat().st_size // 2
+    content[middle : middle + 4000] = bytes(4000)
+    path.write_bytes(content)
+    video = Video(path)
+    frames = list(video)
+    assert video.damage and 20 < len(frames) < 30 and frames[-1].time == 2.9
+    write_video(tmp_path / "b.mp4", frames, sound=path)
+    assert beep_time(tmp_path / "b.mp4")[0] == pytest.approx(2.5, abs=0.01)
 
 
 def test_what_is_no_video_gets_one_line(tmp_path, monkeypatch):

@@ -49,8 +49,8 @@ def detect(
 
     Args:
         out: A folder for the results.
-        formats: What to write there: by default pictures and json, and with a video also csv. coco and voc are results
-            to score; yolo, coco-dataset and voc-dataset are data sets to correct and train on.
+        formats: What to write there: by default pictures and json, and with a video also csv.
+            yolo, coco-dataset and voc-dataset are data sets to correct and train on.
         threshold: The least score to keep. None: the model's own.
         keep_all: Keep every detection, as scoring by AP needs.
         every: Take every Nth frame of a video.
@@ -69,7 +69,7 @@ def detect(
     if formats and not out:
         common.log.warning("Nothing is written without --out.")
     detector = Detector.load(model, weights)
-    chosen = formats or ("pictures", "json", *["csv"] * bool(videos))
+    chosen: Sequence[str] = formats or ("pictures", "json", *["csv"] * bool(videos))
     export = Export(out, chosen, dataset, detector.classes, list(videos)) if out and not scale.shard else None
     least = detector.least_score(None if keep_all else "default" if threshold is None else threshold)
     files, given = scale.share(dataset.files, store), common.read_given(proposal_file, dataset)

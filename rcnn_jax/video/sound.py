@@ -10,6 +10,8 @@ from rcnn_jax.video.reading import opened, start_of
 log = logging.getLogger(__name__)
 
 _RATE = 48_000
+# At some bit rates, the default coder never returns from a tone that follows silence.
+_OPTIONS = {"aac_coder": "fast"}
 
 
 class Sound:
@@ -18,7 +20,7 @@ class Sound:
     def __init__(self, source: Path, output: Any) -> None:
         self._output, self._frames = output, _resampled(source)
         self._next = next(self._frames, None)
-        self._stream = output.add_stream("aac", _RATE, layout="stereo") if self._next else None
+        self._stream = output.add_stream("aac", _RATE, _OPTIONS, layout="stereo") if self._next else None
 
     def write_until(self, time: float) -> None:
         """Keep pace with the pictures, so that neither waits in memory for the other."""
