@@ -26,6 +26,9 @@ if TYPE_CHECKING:
     from rcnn_jax.recipe import Recipe as Recipe
     from rcnn_jax.storage import Cache as Cache
     from rcnn_jax.training import train as train
+    from rcnn_jax.video import Video as Video
+    from rcnn_jax.video import detect_video as detect_video
+    from rcnn_jax.video import write_video as write_video
 
 _MODULES = {
     "datasets": ("Dataset", "load_dataset"),
@@ -41,6 +44,7 @@ _MODULES = {
     "model.features": ("region_features",),
     "storage": ("Cache",),
     "training": ("train",),
+    "video": ("Video", "detect_video", "write_video"),
 }
 _HOMES = {name: module for module, names in _MODULES.items() for name in names}
 __all__ = sorted(_HOMES)

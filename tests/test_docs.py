@@ -6,8 +6,10 @@ import shutil
 from pathlib import Path
 
 import pytest
+from clips import write_clip
 from helpers import rcnn
 
+from rcnn_jax import load_image
 from rcnn_jax.datasets.shapes import write_pictures
 from rcnn_jax.pictures import sample_photograph
 
@@ -28,18 +30,20 @@ def workspace(scenes, tmp_path, monkeypatch):
     for path in (sample_photograph(), scenes / "images" / "00000.png"):
         shutil.copy(path, "photos")
     write_pictures(Path("pictures"), 60)
+    write_clip(Path("clip.mp4"), [load_image("photo.jpg")] * 2, beep=0.2)
 
 
 @pytest.mark.example
 def test_the_commands_run(workspace):
-    commands = [shlex.split(line) for block in blocks("docs/commands.md", "sh") for line in block.splitlines()]
+    pages = "docs/commands.md", "docs/video-and-labels.md"
+    commands = [shlex.split(line) for page in pages for block in blocks(page, "sh") for line in block.splitlines()]
     assert len(commands) > 15
     for _, *arguments in commands:
         assert rcnn(*arguments) == 0, arguments
 
 
 @pytest.mark.example
-@pytest.mark.parametrize("page", ["docs/api.md", "README.md"])
+@pytest.mark.parametrize("page", ["docs/api.md", "docs/video-and-labels.md", "README.md"])
 def test_the_python_runs(workspace, page):
     names = {}
     exec(compile("\n".join(blocks(page, "python")), page, "exec"), names)

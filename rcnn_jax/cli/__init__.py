@@ -17,7 +17,7 @@ from rcnn_jax.errors import InputError
 
 COMMANDS = {
     "demo": "detect objects in a sample photograph; or run the whole paper on generated shapes",
-    "detect": "find objects in images",
+    "detect": "find objects in images and videos",
     "propose": "run Selective Search on images",
     "train": "train a detector on your own labelled images",
     "evaluate": "score a detector, or another detector's results",

@@ -59,7 +59,8 @@ class Detector:
 
         `threshold=None` keeps every detection, as AP needs. `boxes` replaces Selective Search's proposals.
         """
-        return self.detections(self.score(image, boxes), threshold)
+        pixels = as_image(image)
+        return self.detections(self.score(pixels, boxes), threshold).with_image(pixels)
 
     def apply(self, weights: Weights, pixels: ArrayLike, boxes: ArrayLike) -> tuple[Array, Array]:
         """Scores `(N, classes)` and deltas `(N, classes, 4)` of `(N, 4)` boxes in `(H, W, 3)` RGB, from 0 to 255.

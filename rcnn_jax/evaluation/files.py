@@ -30,11 +30,14 @@ def category_ids(dataset: Dataset, classes: Sequence[str] = ()) -> Mapping[str, 
 
 def dump_json(stream: TextIO, found: Found) -> None:
     """A list with an entry for each image."""
-    _dump_list(stream, ({"id": file.id, "path": str(file.path), "detections": as_json(some)} for file, some in found))
+    entries = (
+        {"id": file.id, "path": str(file.path), **_moment(file), "detections": as_json(some)} for file, some in found
+    )
+    _dump_list(stream, entries)
 
 
 def as_json(detections: Detections) -> list[dict[str, Any]]:
-    return [{"class": name, "score": score, "box": box} for name, score, box in _rows(detections)]
+    return [{"class": name, "score": score, "box": box} for name, score, box in detections.rows()]
 
 
 def write_json(path: Path, found: Found) -> None:
@@ -51,20 +54,20 @@ def write_coco(path: Path, found: Found, ids: Mapping[str, int]) -> None:
 
 def coco_results(detections: Detections, ids: Mapping[str, int]) -> Iterator[dict[str, Any]]:
     """One image's COCO results, but for its id. Classes that have no id are left out."""
-    for name, score, box in _rows(detections):
+    for name, score, box in detections.rows():
         if name in ids:
             yield {"category_id": ids[name], "category_name": name, "bbox": to_xywh(box), "score": score}
 
 
-def write_csv(path: Path, found: Found) -> None:
+def write_csv(path: Path, found: Found, has_frames: bool = False) -> None:
+    columns = ["image", "path", *["frame", "time"] * has_frames, "class", "score", "x1", "y1", "x2", "y2"]
     # The byte order mark is what makes Excel read UTF-8.
     with _text_output(path, "utf-8-sig") as stream:
-        table = csv.writer(stream)
-        table.writerow(["image", "path", "class", "score", "x1", "y1", "x2", "y2"])
+        table = csv.DictWriter(stream, columns)
+        table.writeheader()
         for file, some in found:
-            table.writerows(
-                [*map(csv_text, (file.id, file.path, name)), score, *box] for name, score, box in _rows(some)
-            )
+            records = some.records(image=csv_text(file.id), path=csv_text(file.path), **_moment(file))
+            table.writerows(record | {"class": csv_text(record["class"])} for record in records)
 
 
 def csv_text(value: object) -> str:
@@ -91,7 +94,7 @@ def write_voc(paths: Mapping[str, Path], found: Found) -> None:
                 name: stack.enter_context(_text_output(paths[name])) for name in list(paths)[start:][:_OPEN_FILES]
             }
             for file, some in found:
-                for name, score, (x1, y1, x2, y2) in _rows(some):
+                for name, score, (x1, y1, x2, y2) in some.rows():
                     if name in streams:
                         streams[name].write(f"{file.id} {score} {x1 + 1:.3f} {y1 + 1:.3f} {x2:.3f} {y2:.3f}\n")
 
@@ -124,14 +127,8 @@ def _as_detections(results: list[Any], labels: Mapping[NamedClass, int], classes
     return found[np.argsort(-found.scores, kind="stable")]
 
 
-def _rows(found: Detections) -> Iterator[tuple[str, float, list[float]]]:
-    return zip(
-        found.names,
-        # The fewest digits that give the same float32 back: rounding would tie small scores, and change their ranks.
-        found.scores.astype(str).astype(float).tolist(),
-        found.boxes.astype(float).round(3).tolist(),
-        strict=True,
-    )
+def _moment(file: ImageFile) -> dict[str, float]:
+    return {} if file.time is None else {"frame": file.page, "time": file.time}
 
 
 def _dump_list(stream: TextIO, entries: Iterable[Any]) -> None:

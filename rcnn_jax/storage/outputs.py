@@ -18,9 +18,11 @@ from rcnn_jax.errors import InputError
 from rcnn_jax.storage.files import atomic_write, file_digest
 
 LEDGER = ".rcnn-outputs"
+DATASET_LEDGER = ".rcnn-dataset"
+"""A second list, for the files of a data set that we wrote, which its readers must see."""
 
 
-def check_replaceable(path: Path) -> None:
+def check_replaceable(path: Path, ledger: str = LEDGER) -> None:
     """Refuse a path that holds anything but our own, unchanged output. Call it before long work."""
     if path.is_dir():
         raise InputError(f"{path}: is a folder; name a file")
@@ -28,18 +30,18 @@ def check_replaceable(path: Path) -> None:
         raise InputError(f"{blocker}: is a file, not a folder")
     if path.exists():
         entry = file_digest(path), _listed_name(path.name)
-        if entry not in _remembered_entries(path.parent) and entry not in _entries(path.parent):
+        if entry not in _remembered_entries(path.parent / ledger) and entry not in _entries(path.parent / ledger):
             raise InputError(f"{path}: exists, and is not as rcnn wrote it; move it, or choose another output")
 
 
 @contextmanager
-def output_file(path: Path) -> Iterator[BinaryIO]:
-    check_replaceable(path)
+def output_file(path: Path, ledger: str = LEDGER) -> Iterator[BinaryIO]:
+    check_replaceable(path, ledger)
     with atomic_write(path) as file:
         yield file
         file.flush()
         # Listed before it takes its name, so that a kill in between leaves no file that looks foreign.
-        _add_entry(path, file_digest(Path(file.name)))
+        _add_entry(path, file_digest(Path(file.name)), ledger)
 
 
 def write_text(path: Path, text: str) -> None:
@@ -55,7 +57,7 @@ def without_outputs(folder: Path, names: list[str]) -> list[str]:
     """A folder's file names, but for those of files that are as we wrote them."""
     if LEDGER not in names:
         return names
-    entries = _entries(folder)
+    entries = _entries(folder / LEDGER)
     listed = {name for _, name in entries}
 
     def is_ours(name: str) -> bool:
@@ -83,18 +85,17 @@ def _listed_name(name: str) -> str:
     return quote(name, errors="surrogatepass")
 
 
-def _add_entry(path: Path, content_hash: str) -> None:
+def _add_entry(path: Path, content_hash: str, ledger: str) -> None:
     from filelock import FileLock
 
     # On Windows and network disks, two appends at once can overwrite each other.
-    with FileLock(path.parent / f"{LEDGER}.lock"), (path.parent / LEDGER).open("a", encoding="ascii") as ledger:
-        ledger.write(f"\n{content_hash} {_listed_name(path.name)}")
+    with FileLock(path.parent / f"{ledger}.lock"), (path.parent / ledger).open("a", encoding="ascii") as file:
+        file.write(f"\n{content_hash} {_listed_name(path.name)}")
 
 
-def _entries(folder: Path) -> set[tuple[str, str]]:
-    ledger = folder / LEDGER
+def _entries(ledger: Path) -> set[tuple[str, str]]:
     lines = ledger.read_text("ascii", "replace").splitlines() if ledger.exists() else []
     return {(line[:64], line[65:]) for line in lines}
 
 
-_remembered_entries = lru_cache(maxsize=4)(_entries)
+_remembered_entries = lru_cache(maxsize=8)(_entries)
