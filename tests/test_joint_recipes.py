@@ -60,7 +60,10 @@ def test_one_compiled_function_gives_what_the_stages_do(faster, shape):
     boxes, scores = jax.device_get(jax.jit(faster.locate)(faster.weights, image.astype("f")))
     assert boxes.shape == (2, faster.recipe.rpn.top, 4) and len(whole) >= 2
     order = np.argsort(-scores[scores >= 0.05])
-    for found_boxes, found_scores in [(staged.boxes, staged.scores), (boxes[scores >= 0.05][order], np.sort(scores[scores >= 0.05])[::-1])]:
+    for found_boxes, found_scores in [
+        (staged.boxes, staged.scores),
+        (boxes[scores >= 0.05][order], np.sort(scores[scores >= 0.05])[::-1]),
+    ]:
         np.testing.assert_allclose(found_boxes, whole.boxes, atol=0.02)
         np.testing.assert_allclose(found_scores, whole.scores, atol=1e-3)
 

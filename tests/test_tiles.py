@@ -77,7 +77,9 @@ def test_fifty_thousand_boxes_merge():
 def test_tiny_objects_in_large_images_are_cut_out_with_their_labels(tmp_path):
     dataset = write_squares(tmp_path, [6], (1200, 1600), classes=1)
     large = sample_of([*dataset[0].boxes, [100, 100, 900, 900]])
-    tiles, recipe = in_tiles(replace(dataset, samples=(replace(large, path=dataset[0].path, shape=(1200, 1600)),)), FASTER)
+    tiles, recipe = in_tiles(
+        replace(dataset, samples=(replace(large, path=dataset[0].path, shape=(1200, 1600)),)), FASTER
+    )
     small = [(tile, box.astype(int)) for tile in tiles for box in tile.boxes if tile.shape == (500, 500)]
     assert recipe.tiles.side == 500 and len(small) >= 6
     assert all((rcnn.load_image(tile.path)[y1:y2, x1:x2, 0] == 230).all() for tile, (x1, y1, x2, y2) in small)

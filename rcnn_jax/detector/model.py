@@ -66,13 +66,18 @@ class Detector:
 
         `threshold=None` keeps every detection, as AP needs. `boxes` replaces the model's own proposals.
         """
-        least = self.least_score(threshold)
-        return self.finder()(as_image(image), None if boxes is None else as_boxes(boxes), None).above(least)
+        pixels, least = as_image(image), self.least_score(threshold)
+        return self.finder()(pixels, None if boxes is None else as_boxes(boxes), None).above(least).with_image(pixels)
 
     def stream(self, images: Iterable[ImageLike], threshold: Threshold = "default") -> Iterator[Detections]:
         """The objects in each of any number of images, in order. It works on a few at once, on all cores."""
         find, least = self.finder(), self.least_score(threshold)
-        return parallel_map(lambda image: find(as_image(image), None, 1).above(least), images, min(core_count(), 8))
+
+        def detect(image: ImageLike) -> Detections:
+            pixels = as_image(image)
+            return find(pixels, None, 1).above(least).with_image(pixels)
+
+        return parallel_map(detect, images, min(core_count(), 8))
 
     def apply(self, weights: Weights, pixels: ArrayLike, boxes: ArrayLike) -> tuple[Array, Array]:
         """Scores `(N, classes)` and deltas `(N, classes, 4)` of `(N, 4)` boxes in `(H, W, 3)` RGB, from 0 to 255.

@@ -15,6 +15,7 @@ from rcnn_jax.regions import Warp
 from rcnn_jax.training.batches import Examples
 from rcnn_jax.training.corpus import CorpusView
 from rcnn_jax.training.sampling import RegionSampler, Sampler, Targets, quotas, targets_of
+from rcnn_jax.training.views import View
 from rcnn_kernels.warping import warp_windows
 
 _BLOCK = 128
@@ -78,7 +79,7 @@ class RegionTable(Sampler):
         regions = np.empty(len(boxes), _REGION)
         regions["image"], regions["window"] = image, self.warp.windows(boxes, sample.shape)
         regions["label"], regions["overlap"], regions["deltas"] = targets_of(boxes, sample)
-        pixels = self.view.maps(image, mirrored=False, depth=0)
+        pixels = self.view.maps(image, View(), depth=0)
         if pixels.shape[:2] != tuple(self.places[image, 1:]):
             raise InputError(f"{sample.path}: its size has changed since the data set was read")
         return [pixels, *(regions[kinds[kind]] for kind in self.quotas)]

@@ -134,6 +134,8 @@ def _check(recipe: Recipe) -> None:
     takes_images = recipe.regions.method == "shared" and moves_maps
     if takes_images and recipe.sampling.per_image is None:
         raise InputError("a shared trunk, a neck and proposals learn from a few whole images: set sampling.per_image")
+    if recipe.sampling.function and recipe.sampling.per_image is None:
+        raise InputError("a sampler of your own chooses among one image's regions: set sampling.per_image")
     if not takes_images and recipe.sampling.scales != (1,):
         raise InputError("sampling.scales needs training on whole images: a tuned shared trunk, or neck.width")
     is_joint = recipe.regression.enabled and recipe.regression.method == "joint"
