@@ -6,6 +6,7 @@ Segments are regions 0..n-1, and merge i makes region n + i.
 
 import heapq
 from collections.abc import Callable
+from types import FunctionType
 
 import numba
 import numpy as np
@@ -19,6 +20,8 @@ TEXTURE = slice(80, 320)
 REGION_LENGTH = 320
 
 Term = Callable[[np.ndarray, np.ndarray, float], float]
+Weights = tuple[float, ...]
+"""Of the colour, texture, size and fill terms, and of the user's own."""
 
 
 def similarity_term(function: Term) -> Term:
@@ -29,7 +32,15 @@ def similarity_term(function: Term) -> Term:
     if numba.config.DISABLE_JIT:
         return function
     # With NumPy's error model a division by zero gives infinity, which `similarity` refuses.
-    return numba.cfunc("float64(float32[::1], float32[::1], float64)", error_model="numpy")(function)
+    compiled = numba.cfunc("float64(float32[::1], float32[::1], float64)", error_model="numpy")(function)
+    # Like a plain function, it is known by its module and name, and travels to other processes as those.
+    compiled.__module__, compiled.__reduce_ex__ = function.__module__, lambda _: function.__qualname__
+    return compiled
+
+
+def is_compiled(term: Term) -> bool:
+    """Whether `group` can call the term."""
+    return bool(numba.config.DISABLE_JIT) or not isinstance(term, FunctionType)
 
 
 @summing_kernel
@@ -67,24 +78,22 @@ def fill_similarity(a: np.ndarray, b: np.ndarray, image_size: float) -> float:
 
 
 @kernel
-def similarity(
-    a: np.ndarray, b: np.ndarray, image_size: float, switches: tuple[bool, ...], extra_term: Term | None
-) -> float:
-    """The sum of the terms switched on: colour, texture, size, fill, and the user's own.
+def similarity(a: np.ndarray, b: np.ndarray, image_size: float, weights: Weights, extra_term: Term | None) -> float:
+    """The weighted sum of the terms (equation 6). The paper's weights are 0 and 1.
 
     Raises `FloatingPointError` if the user's is not finite, as no merge could then be ranked against it.
     """
     total = 0.0
-    if switches[0]:
-        total += colour_similarity(a, b)
-    if switches[1]:
-        total += texture_similarity(a, b)
-    if switches[2]:
-        total += size_similarity(a, b, image_size)
-    if switches[3]:
-        total += fill_similarity(a, b, image_size)
+    if weights[0]:
+        total += weights[0] * colour_similarity(a, b)
+    if weights[1]:
+        total += weights[1] * texture_similarity(a, b)
+    if weights[2]:
+        total += weights[2] * size_similarity(a, b, image_size)
+    if weights[3]:
+        total += weights[3] * fill_similarity(a, b, image_size)
     if extra_term is not None:
-        total += float(extra_term(a, b, np.float64(image_size)))
+        total += weights[4] * float(extra_term(a, b, np.float64(image_size)))
         if not np.isfinite(total):
             raise FloatingPointError
     return total
@@ -115,7 +124,7 @@ def survey(labels: np.ndarray, colour: np.ndarray, texture: np.ndarray) -> tuple
 
 @kernel
 def group(
-    segments: np.ndarray, pairs: np.ndarray, switches: tuple[bool, ...], extra_term: Term | None
+    segments: np.ndarray, pairs: np.ndarray, weights: Weights, extra_term: Term | None
 ) -> tuple[np.ndarray, np.ndarray]:
     """Merge the most similar neighbours until one region is left; ties go to the earliest regions.
 
@@ -130,7 +139,7 @@ def group(
     holder = np.arange(2 * count - 1)
     last_met = np.full(2 * count - 1, -1)
     # Region r's links are (similarity, neighbour) in links[first[r] : first[r + 1]].
-    links = [(similarity(regions[a], regions[b], image_size, switches, extra_term), b) for a, b in pairs]
+    links = [(similarity(regions[a], regions[b], image_size, weights, extra_term), b) for a, b in pairs]
     first = np.searchsorted(pairs[:, 0], np.arange(2 * count))
     heap = [_best_link(links, first, holder, segment) for segment in range(count)]
     heapq.heapify(heap)
@@ -149,7 +158,7 @@ def group(
                 other = _current(holder, links[link][1])
                 if last_met[other] != merged:
                     last_met[other] = merged
-                    links.append((similarity(regions[other], union, image_size, switches, extra_term), other))
+                    links.append((similarity(regions[other], union, image_size, weights, extra_term), other))
         first[merged + 1] = len(links)
         heapq.heappush(heap, _best_link(links, first, holder, merged))
     return children, regions[:, BOX].copy()

@@ -53,11 +53,11 @@ class Hierarchy:
     def similarities(self) -> np.ndarray:
         """(n - 1, 4): each merge's colour, texture, size and fill similarity, switched on or not."""
         regions, image_size = self.regions(), np.float64(self.labels.size)
-        single_terms = [tuple(row) for row in np.eye(4, dtype=bool).tolist()]
+        single_terms = [tuple(row) for row in np.eye(4, 5).tolist()]
         scores = [
-            grouping.similarity(regions[a], regions[b], image_size, switches, None)
+            grouping.similarity(regions[a], regions[b], image_size, weights, None)
             for a, b in self.children
-            for switches in single_terms
+            for weights in single_terms
         ]
         return np.reshape(scores, (-1, 4))
 
@@ -98,7 +98,7 @@ def _grow_in_space(fork: Fork, image: np.ndarray, strategies: Sequence[Strategy]
 
 def _group(segments: np.ndarray, pairs: np.ndarray, strategy: Strategy) -> tuple[np.ndarray, np.ndarray]:
     try:
-        return grouping.group(segments, pairs, strategy.switches, strategy.extra_term)
+        return grouping.group(segments, pairs, strategy.all_weights, strategy.extra_term)
     except FloatingPointError:
         name = getattr(strategy.extra_term, "__name__", strategy)
         raise InputError(f"the similarity term {name} returned NaN or infinity; it must be finite") from None

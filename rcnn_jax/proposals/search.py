@@ -32,27 +32,33 @@ def propose(
     threads: int | None = None,
     side: int = WORKING_SIDE,
     min_side: float | None = None,
+    max_side: float | None = None,
 ) -> Proposals:
     """Boxes that may hold objects, best first, in the image's own pixels.
 
-    The search runs with the image's longer side shrunk to at most `side`. `min_side` overrides the preset's.
+    The search runs with the image's longer side shrunk to at most `side`. At that size, boxes narrower than
+    `min_side` or longer than `max_side` are dropped; each overrides the preset's.
     """
     if (top is not None and top < 1) or seed < 0 or not 1 <= side <= MAX_WORKING_SIDE:
         raise InputError(f"top must be at least 1, seed at least 0, and side from 1 to {MAX_WORKING_SIDE}")
     pixels, preset = as_image(image), as_preset(preset)
-    if min_side is not None:
-        preset = replace(preset, min_side=min_side)
+    preset = replace(
+        preset,
+        min_side=preset.min_side if min_side is None else min_side,
+        max_side=preset.max_side if max_side is None else max_side,
+    )
     working = shrink(pixels, side)
     boxes, origins = select(hierarchies(working, preset, threads), preset, seed)
     return Proposals(rescale(boxes[:top], working.shape, pixels.shape), origins[:top])
 
 
 def select(trees: Sequence[Hierarchy], preset: Preset, seed: int) -> Proposals:
-    """Rank all regions, then drop narrow boxes and duplicates. The whole image always stays."""
+    """Rank all regions, then drop boxes by their size, and duplicates. Only `max_side` can drop the whole image."""
     boxes, origins = rank(trees, seed)
     size = sizes(boxes)
     whole = (size == trees[0].labels.shape[::-1]).all(axis=1)
-    kept = np.flatnonzero(whole | (size.min(axis=1) >= preset.min_side))
+    narrower, longer = np.minimum(*size.T), np.maximum(*size.T)
+    kept = np.flatnonzero((whole | (narrower >= preset.min_side)) & (longer <= (preset.max_side or np.inf)))
     _, first = np.unique(boxes[kept].astype(np.uint16).view(np.uint64), return_index=True)
     kept = kept[np.sort(first)]
     if preset.duplicate_iou < 1:
