@@ -1,5 +1,7 @@
 """Colour, filters, segmentation, histograms, overlap and pooling, against outside oracles."""
 
+from itertools import product
+
 import numpy as np
 import pytest
 from helpers import blobs, python, random_boxes
@@ -11,7 +13,7 @@ from skimage.segmentation import felzenszwalb
 
 import rcnn_jax as rcnn
 from rcnn_jax.pictures import sample_photograph
-from rcnn_kernels import colour, filters, histograms, overlap, pooling, segmentation
+from rcnn_kernels import colour, filters, graph, histograms, overlap, pooling, segmentation
 
 
 def same_partition(first, second):
@@ -24,10 +26,42 @@ def same_partition(first, second):
 @pytest.mark.parametrize(("k", "min_size"), [(30, 1), (100, 20), (500, 60)])
 def test_partition_equals_scikit_images(seed, k, min_size):
     pixels = (blobs(seed, 40, 50) + np.random.default_rng(seed).random((40, 50, 3))).astype(np.float32)
-    edges = segmentation.sorted_edges(np.ascontiguousarray(pixels.transpose(2, 0, 1)))
+    edges = graph.sorted_edges(np.ascontiguousarray(pixels.transpose(2, 0, 1)), k)
     labels = segmentation.segment_graph(edges, (40, 50), float(k), min_size)
     assert labels.max() > 5
     assert same_partition(labels, felzenszwalb(pixels.astype(float) / 255, scale=k, sigma=0, min_size=min_size))
+
+
+def every_edge(planes):
+    """The keys that `graph` describes, with none left out."""
+    _, height, width = planes.shape
+    keys = [
+        int(np.sqrt(np.square(planes[:, y, x] - planes[:, y + down, x + across]).sum()).view(np.uint32)) << 32
+        | 4 * (y * width + x) + direction
+        for y, x in np.ndindex(height, width)
+        for direction, (down, across) in enumerate(graph.DIRECTIONS)
+        if y + down < height and 0 <= x + across < width
+    ]
+    return np.array(sorted(keys), np.uint64)
+
+
+@pytest.mark.parametrize("levels", [2, 5, 256])  # few levels make many ties
+@pytest.mark.parametrize("shape", [(1, 1), (1, 9), (9, 1), (2, 2), (12, 2), (3, 20), (24, 31)])
+def test_bypassed_edges_change_no_segmentation(shape, levels):
+    generator = np.random.default_rng([levels, *shape])
+    planes = np.float32(generator.integers(levels, size=(3, *shape)) * (40 / levels))
+    everything = every_edge(planes)
+    for least_k in (0, 8, 20, 60):
+        needed = graph.sorted_edges(planes, least_k)
+        assert np.array_equal(needed, everything[np.isin(everything, needed)])
+        for k, min_size in product((least_k, least_k + 25), (0, 3, 15)):
+            found, expected = (segmentation.segment_graph(e, shape, float(k), min_size) for e in (needed, everything))
+            np.testing.assert_array_equal(found, expected)
+
+
+def test_a_photograph_needs_under_three_edges_a_pixel():
+    planes = filters.blur(colour.rgb(rcnn.load_image(sample_photograph())), 0.8)
+    assert len(graph.sorted_edges(planes, 50)) < 3 * planes[0].size
 
 
 @pytest.mark.parametrize("seed", range(10))
@@ -87,10 +121,19 @@ def test_filters_equal_scipys(shape):
     np.testing.assert_allclose(filters.gradients(planes, 1), [scipys(1, (0, 1)), scipys(1, (1, 0))], atol=1e-3)
 
 
-def test_histograms_equal_numpys():
+@pytest.mark.parametrize("sigma", [0.2, 0.5, 1.3, 3])
+def test_blurs_of_any_length_equal_scipys(sigma):
+    planes = colour.rgb(blobs(0, 9, 40))
+    expected = ndimage.gaussian_filter(planes, sigma, mode="nearest", radius=int(np.ceil(4 * sigma)), axes=(1, 2))
+    np.testing.assert_allclose(filters.blur(planes, sigma), expected, atol=1e-3)
+
+
+@pytest.mark.parametrize("others", [0, 1, 3])
+def test_histograms_equal_numpys(others):
     image = blobs(1)
     planes, labels = colour.rgb(image), rcnn.segment(image)
-    colours, textures = histograms.histograms(histograms.pixel_bins(planes), labels)
+    crossing = [rcnn.segment(blobs(seed).swapaxes(0, 1).reshape(image.shape), 30, min_size=9) for seed in range(others)]
+    *_, (colours, textures) = histograms.histograms(histograms.pixel_bins(planes), [*crossing, labels])
     d_dx, d_dy = filters.gradients(planes, 1)
     limit = histograms.TEXTURE_RANGE
     responses = [
@@ -180,7 +223,7 @@ from rcnn_kernels import colour, grouping, overlap
 
 image, boxes = np.load(sys.argv[1]).values()
 term = similarity_term(lambda a, b, image_size: grouping.colour_similarity(a, b) / 2)
-strategies = [Strategy("HSV", 5), Strategy("Lab", 5, "SF"), Strategy("rgI", 8, "T", term)]
+strategies = [Strategy("HSV", 5), Strategy("HSV", 9, "SF", weights=(2, 0.3)), Strategy("rgI", 8, "T", term)]
 found = [space(image) for space in colour.SPACES.values()]
 for tree in hierarchies(image, strategies):
     found += tree.labels, tree.segments, tree.children, tree.boxes, tree.similarities()[:, 2:]

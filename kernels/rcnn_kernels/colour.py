@@ -28,20 +28,19 @@ def rgb(image: np.ndarray) -> np.ndarray:
 
 def intensity(image: np.ndarray) -> np.ndarray:
     """I: BT.601 grey, in all three planes."""
-    red, green, blue = rgb(image)
-    return np.stack([0.299 * red + 0.587 * green + 0.114 * blue] * 3)
+    return np.stack([_grey(*rgb(image))] * 3)
 
 
 def normalised_rgb(image: np.ndarray) -> np.ndarray:
     """rgb: each channel's share of the pixel's sum. Black counts as grey."""
-    planes = rgb(image) + 1e-6
-    return planes * (255 / planes.sum(axis=0))
+    return _normalise(rgb(image))
 
 
 def rg_intensity(image: np.ndarray) -> np.ndarray:
     """rgI: normalised red and green, and intensity."""
-    planes = normalised_rgb(image)
-    planes[2] = intensity(image)[0]
+    planes = rgb(image)
+    grey = _grey(*planes)
+    _normalise(planes)[2] = grey
     return planes
 
 
@@ -81,6 +80,16 @@ SPACES: dict[str, ColourSpace] = {
     "C": opponent,
     "H": hue,
 }
+
+
+def _grey(red: np.ndarray, green: np.ndarray, blue: np.ndarray) -> np.ndarray:
+    return 0.299 * red + 0.587 * green + 0.114 * blue
+
+
+def _normalise(planes: np.ndarray) -> np.ndarray:
+    planes += 1e-6
+    planes *= 255 / planes.sum(axis=0)
+    return planes
 
 
 @kernel

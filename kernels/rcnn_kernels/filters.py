@@ -26,30 +26,37 @@ def gradients(planes: np.ndarray, sigma: float) -> tuple[np.ndarray, np.ndarray]
     return correlate(planes, smooth, derivative), correlate(planes, derivative, smooth)
 
 
-@kernel
 def correlate(planes: np.ndarray, down: np.ndarray, across: np.ndarray) -> np.ndarray:
-    """Filter each plane down its columns and then across its rows.
+    """Filter each plane down its columns and then across its rows, with two filters of one odd length."""
+    taps = np.zeros((2, math.ceil(len(down) / 3) * 3), np.float32)  # filled up to whole threes
+    taps[:, : len(down)] = down, across
+    return _correlate(planes, *taps, len(down) // 2, np.empty_like(planes))
 
-    Both passes finish one row at a time, so the row never leaves the L1 cache.
-    """
+
+@kernel
+def _correlate(planes: np.ndarray, down: np.ndarray, across: np.ndarray, radius: int, result: np.ndarray) -> np.ndarray:
+    """Both passes finish one row at a time, so the row never leaves the L1 cache."""
     channels, height, width = planes.shape
-    radius = len(across) // 2
-    result = np.zeros_like(planes)
-    padded = np.empty(width + 2 * radius, np.float32)
+    padded, starts = np.empty(width + len(across), np.float32), np.empty(len(down), np.uint64)
+    shifts = np.arange(len(across), dtype=np.uint64)
     for channel in range(channels):
+        plane = planes[channel].reshape(-1)
         for y in range(height):
-            padded[:] = 0
             for tap in range(len(down)):
-                source = min(max(y + tap - len(down) // 2, 0), height - 1)
-                _add_scaled(padded[radius : radius + width], planes[channel, source], down[tap])
+                starts[tap] = width * min(max(y + tap - radius, 0), height - 1)
+            _weighted_sum(plane, starts, down, padded[radius : radius + width])
             padded[:radius] = padded[radius]
             padded[radius + width :] = padded[radius + width - 1]
-            for tap in range(len(across)):
-                _add_scaled(result[channel, y], padded[tap : tap + width], across[tap])
+            _weighted_sum(padded, shifts, across, result[channel, y])
     return result
 
 
 @kernel
-def _add_scaled(total: np.ndarray, row: np.ndarray, factor: float) -> None:
-    for x in range(len(total)):
-        total[x] += factor * row[x]
+def _weighted_sum(values: np.ndarray, starts: np.ndarray, taps: np.ndarray, row: np.ndarray) -> None:
+    """row[x] = the sum over i of taps[i] * values[starts[i] + x]. Three terms at a time save reading and writing it."""
+    for i in range(0, len(taps), 3):
+        a, b, c = taps[i], taps[i + 1], taps[i + 2]
+        at_a, at_b, at_c = starts[i], starts[i + 1], starts[i + 2]
+        for x in range(np.uint64(len(row))):
+            so_far = row[x] if i else np.float32(0)
+            row[x] = so_far + a * values[at_a + x] + b * values[at_b + x] + c * values[at_c + x]

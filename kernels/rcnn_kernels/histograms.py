@@ -1,5 +1,7 @@
 """Colour and texture histograms of segments (Uijlings et al., section 3.2.2)."""
 
+from collections.abc import Sequence
+from functools import reduce
 from typing import TypeVar
 
 import numpy as np
@@ -35,10 +37,18 @@ def pixel_bins(planes: np.ndarray) -> np.ndarray:
     return bins
 
 
-def histograms(bins: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Each segment's L1-normalised colour `(n, 75)` and texture `(n, 240)` histograms."""
-    counts = _count(bins, labels, labels.max() + 1).astype(float32)
-    colour, texture = counts[:, :COLOUR_LENGTH], counts[:, COLOUR_LENGTH:]
+def histograms(bins: np.ndarray, segmentations: Sequence[np.ndarray]) -> list[tuple[np.ndarray, np.ndarray]]:
+    """For each segmentation, its segments' L1-normalised colour `(n, 75)` and texture `(n, 240)` histograms.
+
+    The pixels are counted once, in the pieces that all the segmentations' borders cut the image into.
+    """
+    pieces = reduce(_overlay, sorted(segmentations, key=np.max, reverse=True))  # the finest first, for short chains
+    counts = _count(bins, pieces, pieces.max() + 1)
+    return [_normalised(_add_up(counts, pieces, labels, labels.max() + 1)) for labels in segmentations]
+
+
+def _normalised(counts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    colour, texture = np.hsplit(counts.astype(float32), [COLOUR_LENGTH])
     return colour / colour.sum(axis=1, keepdims=True), texture / texture.sum(axis=1, keepdims=True)
 
 
@@ -82,3 +92,38 @@ def _count(bins: np.ndarray, labels: np.ndarray, segments: int) -> np.ndarray:
                 first_bin = COLOUR_LENGTH + plane * TEXTURE_BINS
                 counts[segment, np.uint32(first_bin + int(bins[y, 3 + plane, x]))] += 1
     return counts
+
+
+@kernel
+def _overlay(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """Number the pieces in which a segment of `first` meets one of `second`: each pixel's piece, from 0."""
+    pieces = np.empty_like(first)
+    # The pieces of each segment in `first` form a chain, whose links are (the segment in `second`, the next piece).
+    newest, chain = np.full(first.max() + 1, -1), np.empty((first.size, 2), np.int32)
+    count = 0
+    for y in range(first.shape[0]):
+        for x in range(first.shape[1]):
+            a, b = np.uint32(first[y, x]), second[y, x]
+            piece = newest[a]
+            while piece >= 0 and chain[piece, 0] != b:
+                piece = chain[piece, 1]
+            if piece < 0:
+                chain[count, 0], chain[count, 1] = b, newest[a]
+                piece = newest[a] = count
+                count += 1
+            pieces[y, x] = piece
+    return pieces
+
+
+@kernel
+def _add_up(counts: np.ndarray, pieces: np.ndarray, labels: np.ndarray, segments: int) -> np.ndarray:
+    """Each segment's counts, from those of its pieces."""
+    owners = np.empty(len(counts), np.int32)
+    for y in range(labels.shape[0]):
+        for x in range(labels.shape[1]):
+            owners[np.uint32(pieces[y, x])] = labels[y, x]
+    sums = np.zeros((segments, counts.shape[1]), np.uint32)
+    for piece, owner in enumerate(owners):
+        for i in range(counts.shape[1]):
+            sums[owner, i] += counts[piece, i]
+    return sums

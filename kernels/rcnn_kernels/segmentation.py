@@ -1,33 +1,24 @@
-"""Graph-based segmentation (Felzenszwalb & Huttenlocher, 2004) on the 8-connected pixel graph.
-
-An edge is one 64-bit key: the float32 bits of its weight above `4 * pixel + direction`. Non-negative
-floats order as their bits do, so one vectorised integer sort orders the edges and fixes their ties.
-"""
+"""Graph-based segmentation (Felzenszwalb & Huttenlocher, 2004): merging pixels along the edges of `graph`."""
 
 import numpy as np
 from numpy import float32, uint32, uint64
 
+from rcnn_kernels.graph import DIRECTIONS
 from rcnn_kernels.jit import kernel
 
-# (down, across) to the four neighbours that come after a pixel.
-_DIRECTIONS = ((0, 1), (1, 0), (1, 1), (1, -1))
 _BLOCK = 256
-
-
-def sorted_edges(planes: np.ndarray) -> np.ndarray:
-    """The edges between neighbouring pixels of `float32 (3, H, W)` planes, by rising distance in colour."""
-    edges = _weigh_edges(planes, np.empty(4 * planes[0].size, uint64))
-    edges.sort()
-    return edges
+# Side by side, so that one fetch from memory brings both.
+_COMPONENT = np.dtype([("size", uint32), ("threshold", float32)])
 
 
 def segment_graph(edges: np.ndarray, shape: tuple[int, ...], k: float, min_size: int) -> np.ndarray:
     """Merge pixels along the sorted edges into segments: `int32 (H, W)` labels, from 0 in order of appearance."""
     height, width = shape
-    parent, size = np.arange(height * width, dtype=uint32), np.ones(height * width, uint32)
-    threshold, refused = np.full(height * width, k, float32), np.empty((len(edges) + 1, 2), uint32)
-    refusals = _merge_by_threshold(edges, width, k, parent, size, threshold, refused)
-    _absorb_small(refused[:refusals], parent, size, min_size)
+    parent, components = np.arange(height * width, dtype=uint32), np.empty(height * width, _COMPONENT)
+    refused = np.empty((len(edges) + 1, 2), uint32)
+    steps = np.array([down * width + across for down, across in DIRECTIONS], uint32)
+    refusals = _merge_by_threshold(edges, steps, k, min_size, parent, components, refused)
+    _absorb_small(refused[:refusals], parent, components, min_size)
     return _number_components(parent).reshape(height, width)
 
 
@@ -51,82 +42,75 @@ def merge_threshold(internal_difference: float32, size: uint32, k: float) -> flo
 @kernel
 def _merge_by_threshold(
     edges: np.ndarray,
-    width: int,
+    steps: np.ndarray,
     k: float,
+    min_size: int,
     parent: np.ndarray,
-    size: np.ndarray,
-    threshold: np.ndarray,
+    components: np.ndarray,
     refused: np.ndarray,
 ) -> int:
     """Join the components at the ends of each edge, lightest first, unless a boundary lies between them.
 
-    The pairs that stay apart are written to `refused`, for `_absorb_small`. Returns how many they are.
+    The pairs that stay apart are written to `refused` if one may be small, for `_absorb_small`. Returns their number.
 
-    The time goes to mispredicted branches and cache misses. So each block of edges is first sifted,
-    without a branch, for those that still span two components.
+    The time goes to mispredicted branches and cache misses. So each block of edges is first sifted, in loops
+    that have no branch and whose reads can all be under way at once.
     """
-    steps = np.array([down * width + across for down, across in _DIRECTIONS], uint32)
-    refusals = 0
-    spanning = np.empty((_BLOCK, 3), uint32)
+    for pixel in range(len(components)):
+        components[pixel]["size"], components[pixel]["threshold"] = 1, k
+    refusals = uint64(0)
+    ends = np.empty((_BLOCK, 4), uint32)
     for start in range(0, len(edges), _BLOCK):
-        for i in range(_sift(edges[start : start + _BLOCK], steps, parent, spanning)):
-            a, b = _find(parent, spanning[i, 0]), _find(parent, spanning[i, 1])
-            weight = uint32(spanning[i, 2]).view(float32)
-            if (a != b) & (not has_boundary(weight, threshold[a], threshold[b])):
-                root = _union(parent, size, a, b)
+        block = edges[start : start + _BLOCK]
+        _climb(block, steps, parent, ends)
+        for i in range(_sift(block, components, ends)):
+            a, b = _find(parent, ends[i, 0]), _find(parent, ends[i, 1])
+            weight, smaller_size = uint32(ends[i, 2]).view(float32), ends[i, 3]
+            if (a != b) & (not has_boundary(weight, components[a]["threshold"], components[b]["threshold"])):
+                merged = components[_union(parent, components, a, b)]
                 # Edges rise, so this one is the largest in the component's spanning tree: Int(C).
-                threshold[root] = merge_threshold(weight, size[root], k)
+                merged["threshold"] = merge_threshold(weight, merged["size"], k)
             else:
                 refused[refusals, 0], refused[refusals, 1] = a, b
-                refusals += a != b
-    return refusals
+                refusals += uint64((a != b) & (smaller_size < min_size))
+    return int(refusals)
 
 
 @kernel
-def _weigh_edges(planes: np.ndarray, edges: np.ndarray) -> np.ndarray:
-    _, height, width = planes.shape
-    squared = np.empty(width, float32)
-    count = 0
-    for direction, (down, across) in enumerate(_DIRECTIONS):
-        left, length = max(-across, 0), width - abs(across)
-        for y in range(height - down):
-            squared[:] = 0
-            for plane in planes:
-                here, there = plane[y, left:], plane[y + down, left + across :]
-                for x in range(length):
-                    squared[x] += (here[x] - there[x]) * (here[x] - there[x])
-            row = edges[count:]
-            for x in range(length):
-                weight_bits = uint64(float32(np.sqrt(squared[x])).view(uint32))
-                row[x] = weight_bits << uint64(32) | uint64(4 * (y * width + left + x) + direction)
-            count += length
-    return edges[:count]
-
-
-@kernel
-def _sift(edges: np.ndarray, steps: np.ndarray, parent: np.ndarray, spanning: np.ndarray) -> int:
-    """Copy to `spanning` the edges that may still join two components, and return how many they are.
-
-    An edge is dropped if its ends have the same great-grandparent. A row holds those two and the weight's bits.
-    """
-    count = uint64(0)
-    for edge in edges:
-        first = uint32(uint32(edge) >> uint32(2))
-        second = uint32(first + steps[edge & uint64(3)])
+def _climb(edges: np.ndarray, steps: np.ndarray, parent: np.ndarray, ends: np.ndarray) -> None:
+    """Write to `ends` the great-grandparents of each edge's two pixels, which are nearly always their roots."""
+    for i in range(len(edges)):
+        first = uint32(uint32(edges[i]) >> uint32(2))
+        second = uint32(first + steps[edges[i] & uint64(3)])
         a, b = parent[parent[parent[first]]], parent[parent[parent[second]]]
         parent[first], parent[second] = a, b
-        spanning[count, 0], spanning[count, 1], spanning[count, 2] = a, b, edge >> uint64(32)
+        ends[i, 0], ends[i, 1] = a, b
+
+
+@kernel
+def _sift(edges: np.ndarray, components: np.ndarray, ends: np.ndarray) -> int:
+    """Move to the top of `ends` the rows whose two ends differ, and return how many they are.
+
+    Each gains its weight's bits, and the smaller of the two sizes so far. Reading those here has the components
+    in the cache by the time that they merge.
+    """
+    count = uint64(0)
+    for i in range(len(edges)):
+        a, b = ends[i, 0], ends[i, 1]
+        ends[count, 0], ends[count, 1], ends[count, 2] = a, b, edges[i] >> uint64(32)
         count += uint64(a != b)
+    for i in range(int(count)):
+        ends[i, 3] = min(components[ends[i, 0]]["size"], components[ends[i, 1]]["size"])
     return int(count)
 
 
 @kernel
-def _absorb_small(pairs: np.ndarray, parent: np.ndarray, size: np.ndarray, min_size: int) -> None:
+def _absorb_small(pairs: np.ndarray, parent: np.ndarray, components: np.ndarray, min_size: int) -> None:
     """Join each component smaller than `min_size` to a neighbour, across its lightest edge."""
     for i in range(len(pairs)):
         a, b = _find(parent, pairs[i, 0]), _find(parent, pairs[i, 1])
-        if (a != b) & (min(size[a], size[b]) < min_size):
-            _union(parent, size, a, b)
+        if (a != b) & (min(components[a]["size"], components[b]["size"]) < min_size):
+            _union(parent, components, a, b)
 
 
 @kernel
@@ -141,10 +125,11 @@ def _find(parent: np.ndarray, node: uint32) -> uint32:
 
 
 @kernel
-def _union(parent: np.ndarray, size: np.ndarray, a: uint32, b: uint32) -> uint32:
+def _union(parent: np.ndarray, components: np.ndarray, a: uint32, b: uint32) -> uint32:
     """Hang the smaller of two components under the larger, and return the root."""
-    root = a if size[a] >= size[b] else b
-    size[root] = size[a] + size[b]
+    a_size, b_size = components[a]["size"], components[b]["size"]
+    root = a if a_size >= b_size else b
+    components[root]["size"] = a_size + b_size
     parent[a] = parent[b] = root
     return root
 

@@ -12,7 +12,7 @@ from rcnn_jax.errors import InputError
 from rcnn_jax.images import ImageLike, as_image
 from rcnn_jax.proposals.presets import PresetLike, Strategy, as_preset
 from rcnn_jax.stream import Fork, fork_join
-from rcnn_kernels import colour, filters, grouping, histograms, segmentation
+from rcnn_kernels import colour, filters, graph, grouping, histograms, segmentation
 
 SIGMA = 0.8
 
@@ -51,7 +51,7 @@ class Hierarchy:
         return regions
 
     def similarities(self) -> np.ndarray:
-        """(n - 1, 4): each merge's colour, texture, size and fill similarity, switched on or not."""
+        """(n - 1, 4): each merge's colour, texture, size and fill similarity, unweighted, switched on or not."""
         regions, image_size = self.regions(), np.float64(self.labels.size)
         single_terms = [tuple(row) for row in np.eye(4, 5).tolist()]
         scores = [
@@ -67,7 +67,7 @@ def segment(image: ImageLike, k: float = 100, sigma: float = SIGMA, min_size: in
     if not (k >= 0 and sigma >= 0 and min_size >= 0):
         raise InputError("k, sigma and min_size must not be negative")
     planes = colour.rgb(as_image(image))
-    return segmentation.segment_graph(_edges(planes, sigma), planes.shape[1:], float(k), int(min_size))
+    return segmentation.segment_graph(_edges(planes, sigma, k), planes.shape[1:], float(k), int(min_size))
 
 
 def hierarchies(image: ImageLike, preset: PresetLike = "fast", threads: int | None = None) -> list[Hierarchy]:
@@ -85,15 +85,20 @@ def _grow_in_space(fork: Fork, image: np.ndarray, strategies: Sequence[Strategy]
     They share its edges and histogram bins, and those with the same k also share their segments.
     """
     planes = _planes(image, strategies[0].space)
-    edges, bins = fork(lambda prepare: prepare(planes), [partial(_edges, sigma=SIGMA), histograms.pixel_bins])
+    by_k = _alike(strategies, attrgetter("k"))
+    ks = [same_k[0].k for same_k in by_k]
+    edges_of = partial(_edges, sigma=SIGMA, least_k=min(ks))
+    edges, bins = fork(lambda prepare: prepare(planes), [edges_of, histograms.pixel_bins])
+    segmentations = fork(lambda k: segmentation.segment_graph(edges, planes.shape[1:], float(k), int(k)), ks)
+    described = histograms.histograms(bins, segmentations)
 
-    def grow_at_k(same_k: Sequence[Strategy]) -> list[Hierarchy]:
-        labels = segmentation.segment_graph(edges, planes.shape[1:], float(same_k[0].k), int(same_k[0].k))
-        segments, pairs = grouping.survey(labels, *histograms.histograms(bins, labels))
+    def grow_at_k(index: int) -> list[Hierarchy]:
+        labels, same_k = segmentations[index], by_k[index]
+        segments, pairs = grouping.survey(labels, *described[index])
         trees = fork(partial(_group, segments, pairs), same_k)
         return [Hierarchy(one, labels, segments, *tree) for one, tree in zip(same_k, trees, strict=True)]
 
-    return list(chain(*fork(grow_at_k, _alike(strategies, attrgetter("k")))))
+    return list(chain(*fork(grow_at_k, range(len(ks)))))
 
 
 def _group(segments: np.ndarray, pairs: np.ndarray, strategy: Strategy) -> tuple[np.ndarray, np.ndarray]:
@@ -109,8 +114,8 @@ def _alike(strategies: Sequence[Strategy], feature: Callable[[Strategy], Hashabl
     return [[one for one in strategies if feature(one) == value] for value in dict.fromkeys(map(feature, strategies))]
 
 
-def _edges(planes: np.ndarray, sigma: float) -> np.ndarray:
-    return segmentation.sorted_edges(filters.blur(planes, sigma))
+def _edges(planes: np.ndarray, sigma: float, least_k: float) -> np.ndarray:
+    return graph.sorted_edges(filters.blur(planes, sigma), least_k)
 
 
 def _planes(image: np.ndarray, space: str | colour.ColourSpace) -> np.ndarray:
