@@ -30,7 +30,7 @@ def correlate(planes: np.ndarray, down: np.ndarray, across: np.ndarray) -> np.nd
     """Filter each plane down its columns and then across its rows, with two filters of one odd length."""
     taps = np.zeros((2, math.ceil(len(down) / 3) * 3), np.float32)  # filled up to whole threes
     taps[:, : len(down)] = down, across
-    return _correlate(planes, *taps, len(down) // 2, np.empty_like(planes))
+    return _correlate(planes, taps[0], taps[1], len(down) // 2, np.empty_like(planes))
 
 
 @kernel
