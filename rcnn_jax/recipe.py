@@ -39,9 +39,11 @@ SearchSide = Annotated[int, Meta(ge=1, le=MAX_WORKING_SIDE)]
 BoxSide = Annotated[float, Meta(ge=1, le=MAX_WORKING_SIDE)]
 ImageSide = Annotated[int, Meta(ge=16, le=MAX_WORKING_SIDE)]
 KScale = Annotated[float, Meta(ge=0.1, le=10)]
+_DECIMALS = r"(\.[0-9]+)?"
+_STRATEGY = rf"^(RGB|I|Lab|rgI|HSV|rgb|C|H) [1-9][0-9]{{0,8}}{_DECIMALS} (([0-9]+{_DECIMALS})?[CTSF]\+?)+$"
 Strategies = Annotated[
-    tuple[Annotated[str, Meta(pattern=r"^(RGB|I|Lab|rgI|HSV|rgb|C|H) [1-9][0-9]{0,8} [CTSF]+$")], ...],
-    Meta(min_length=1, description="a list of strategies such as 'HSV 100 CTSF'"),
+    tuple[Annotated[str, Meta(pattern=_STRATEGY)], ...],
+    Meta(min_length=1, description="a list of strategies such as 'HSV 100 CTSF' and 'Lab 50 2C+0.5S'"),
 ]
 Dropout = Annotated[float, Meta(ge=0, le=0.99)]
 Overlaps = Annotated[tuple[Share, Share], Meta(description="two numbers from 0 to 1")]
@@ -54,7 +56,7 @@ class ProposalSettings(Settings):
 
     section = "proposals."
     preset: PresetName | Strategies | None = None
-    """A preset's name, or a list such as 'HSV 100 CTSF, Lab 50 S'. None: best, widened if it misses training boxes."""
+    """A preset's name, or a list such as 'HSV 100 CTSF, Lab 50 2C+S'. None: best, widened if it misses objects."""
     top: PositiveCount | None = None
     """Keep only this many of the best-ranked boxes."""
     side: SearchSide | None = None
@@ -65,6 +67,14 @@ class ProposalSettings(Settings):
     """The factor on every strategy's k; smaller objects need finer segments. None: to suit the training boxes."""
     duplicate_iou: Share | None = None
     """Drop a box if a better-ranked one overlaps it by more than this. None: as the preset does."""
+    max_side: BoxSide | None = None
+    """Drop wider or taller boxes, in pixels at the search's size. None: no limit."""
+
+    def __post_init__(self) -> None:
+        if isinstance(self.preset, list | tuple):  # it may hold `Strategy` objects
+            settings = [one.as_setting() if hasattr(one, "as_setting") else one for one in self.preset]
+            object.__setattr__(self, "preset", settings)
+        super().__post_init__()
 
 
 @dataclass(frozen=True)

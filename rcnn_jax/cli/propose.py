@@ -21,6 +21,7 @@ def propose(
     top: int | None = None,
     side: int = WORKING_SIDE,
     min_side: float | None = None,
+    max_side: float | None = None,
     seed: int = 0,
     split: Split = None,
     scale: ScaleFlags = ONE_MACHINE,
@@ -34,6 +35,7 @@ def propose(
         top: Keep only this many of the best-ranked boxes.
         side: Larger images are shrunk to this longer side for the search.
         min_side: Drop narrower boxes, in pixels at that size. None: the preset's.
+        max_side: Drop wider or taller boxes, in pixels at that size.
     """
     from rcnn_jax.datasets.inputs import list_inputs
     from rcnn_jax.evaluation.recall import proposal_quality
@@ -44,7 +46,8 @@ def propose(
 
     check_destination(out)
     store, dataset = open_cache(cache), list_inputs(inputs, split)
-    job = SearchJob(SelectiveSearch(spelt_out(ProposalSettings(preset, top, side, min_side)), seed))
+    search = spelt_out(ProposalSettings(preset, top, side, min_side, max_side=max_side))
+    job = SearchJob(SelectiveSearch(search, seed))
     with scale.workers() as workers:
         results = run_job(job, scale.share(dataset.files, store), store, workers, collect_only=scale.collect)
     document: dict[str, object] = {"images": len(results), "failed": results.failures}

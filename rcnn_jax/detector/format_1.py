@@ -83,7 +83,7 @@ def migrated(saved: dict[str, Any], base_side: int, base_was_a_file: bool) -> di
         raise ValueError(f"proposals.preset must be one of {', '.join(_PRESETS)}; got {proposals['preset']!r}")
     spaces, ks, terms, min_side, duplicate_iou = _PRESETS[proposals["preset"]]
     proposals["preset"] = [f"{space} {k} {some}" for space, k, some in product(spaces, ks, terms)]
-    proposals |= {"min_side": proposals["min_side"] or min_side, "duplicate_iou": duplicate_iou}
+    proposals |= {"min_side": proposals["min_side"] or min_side, "duplicate_iou": duplicate_iou, "max_side": None}
     regions |= {"input_side": regions["input_side"] or base_side, "round_pixels": True}
     recipe["head"] |= {"channels": None, "channel_dropout": 0}
     recipe["finetune"] |= {"optimiser": "momentum", "decay": 0}

@@ -37,6 +37,8 @@ def explain(
     image = load_image(image_path)
     sample = None if dataset is None else _sample_of(image_path, dataset)
     traced = trace(detector, image)
+    if not len(traced.scored.boxes):
+        raise InputError(f"{image_path}: the model proposes no box in it, so there is nothing to explain")
     working = shrink(image, detector.recipe.proposals.side)
     (tree,) = hierarchies(working, preset_of(detector.recipe.proposals).strategies[:1])
     found, boxes = traced.detections, traced.scored.boxes

@@ -49,7 +49,7 @@ class SearchJob:
 
     @property
     def bytes_each(self) -> int:
-        return sum(500_000 // strategy.k for strategy in preset_of(self.search.settings).strategies)
+        return sum(500_000 // int(strategy.k) for strategy in preset_of(self.search.settings).strategies)
 
     def key(self, image_hash: str, boxes: np.ndarray | None = None) -> str:
         return digest(image_hash, self._digest)
