@@ -1,7 +1,6 @@
 """A detector's pure function as StableHLO, through `jax.export`, for programs that do not have this package."""
 
 from collections.abc import Callable
-from dataclasses import asdict
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -9,6 +8,7 @@ import jax
 import numpy as np
 
 from rcnn_jax.detector import Detector
+from rcnn_jax.detector.end_to_end import is_end_to_end
 from rcnn_jax.errors import InputError, optional_module
 from rcnn_jax.storage import Arrays, check_replaceable, encode_arrays, output_file, write_json
 
@@ -19,6 +19,7 @@ FILES = PROGRAM, WEIGHTS, SAMPLE, DESCRIPTION = (
     "sample.safetensors",
     "export.json",
 )
+_PIXELS = "RGB, from 0 to 255"
 
 
 class Signature(NamedTuple):
@@ -34,6 +35,14 @@ class Signature(NamedTuple):
 
 
 def signature(detector: Detector, image: np.ndarray, boxes: int | None) -> Signature:
+    if is_end_to_end(detector.model, detector.recipe.detection) and boxes is None:
+        meanings = {
+            "pixels": _PIXELS,
+            "boxes": "for each class, x1, y1, x2, y2 in pixels",
+            "scores": "of each class's boxes; -inf for those that NMS removed",
+        }
+        outside = "the threshold, and the tiles of a large image"
+        return Signature(detector.locate, {"pixels": image.astype(np.float32)}, ("boxes", "scores"), meanings, outside)
     # Every warped region goes through the trunk, at up to 26 MB each.
     count = boxes or (2000 if detector.model.image_layers else 64)
     proposals = np.concatenate([detector.propose(image).boxes, [[0, 0, *image.shape[1::-1]]]], dtype=np.float32)
@@ -42,12 +51,12 @@ def signature(detector: Detector, image: np.ndarray, boxes: int | None) -> Signa
         {"pixels": image.astype(np.float32), "boxes": np.resize(proposals, (count, 4))},
         ("scores", "deltas"),
         {
-            "pixels": "RGB, from 0 to 255",
+            "pixels": _PIXELS,
             "boxes": "x1, y1, x2, y2 in pixels; repeat a box to fill the rows",
             "scores": "of each box, for each class",
             "deltas": "for each box and class: the centre's shift over the box's size, and the log of its growth",
         },
-        "Selective Search, which makes the boxes; and the decisions: applying the deltas, NMS, voting, the threshold",
+        "the proposer, which makes the boxes; and the decisions: applying the deltas, NMS, voting, the threshold",
     )
 
 
@@ -87,6 +96,6 @@ def _description(detector: Detector, called: Signature, outputs: Arrays) -> dict
         "inputs": listed(called.inputs),
         "outputs": listed(outputs),
         "outside": called.outside,
-        "decisions": asdict(detector.recipe.detection),
+        "decisions": detector.recipe.detection.as_json(),
         "lifetime": "JAX reads an export for six months after the release that wrote it: keep the model's own folder",
     }

@@ -56,6 +56,14 @@ class OwnCode:
         return self
 
 
+def imported(text: str) -> OwnCode:
+    """What a user names on the command line as MODULE:NAME."""
+    module, _, name = text.rpartition(":")
+    if not module or name not in names_in(module):
+        raise InputError(f"{text} is not of the form MODULE:NAME, with a name that the module defines")
+    return OwnCode(f"{Path(module).name.removesuffix('.py')}:{name}", names_in(module)[name])
+
+
 def names_in(code: Code | None) -> Mapping[str, Any]:
     """What the code defines. A module's name is looked for in the current folder too."""
     if isinstance(code, str):

@@ -4,7 +4,7 @@ import os
 import sys
 from collections import defaultdict
 from collections.abc import Mapping
-from dataclasses import dataclass, fields, replace
+from dataclasses import asdict, dataclass, fields, replace
 from functools import reduce
 from operator import or_
 from typing import Annotated, Any, ClassVar, Self, get_args
@@ -54,17 +54,27 @@ class Settings:
         whole = replace(self, **own)
         return replace(whole, **{name: getattr(whole, name).updated(some) for name, some in nested.items()})
 
+    def as_json(self) -> dict[str, Any]:
+        """Every setting. A user's function stands as its name."""
+        return msgspec.to_builtins(asdict(self), enc_hook=repr)
+
     def bound(self, names: Mapping[str, Any]) -> Self:
         """A copy in which the user's functions, which a saved model has by name alone, are taken from `names`."""
-        values = ((field.name, getattr(self, field.name)) for field in fields(self))
-        changes = {name: one.bound(names) for name, one in values if isinstance(one, OwnCode | Settings)}
-        return replace(self, **changes)
+
+        def bind(value: Any) -> Any:
+            if isinstance(value, tuple):
+                return tuple(map(bind, value))
+            return value.bound(names) if isinstance(value, OwnCode | Settings) else value
+
+        return replace(self, **{field.name: bind(getattr(self, field.name)) for field in fields(self)})
 
 
 def checked(name: str, value: Any, annotation: Any) -> Any:
     """The value as its annotation has it: lists become tuples, and NumPy's numbers Python's."""
     if isinstance(annotation, type) and isinstance(value, Settings) and isinstance(value, annotation):
         return value
+    if annotation == tuple[OwnCode, ...] and isinstance(value, list | tuple):
+        return tuple(checked(name, one, OwnCode | None) for one in value)
     if OwnCode in get_args(annotation):
         if callable(value) or hasattr(value, "update"):  # the latter: one of optax's transformations
             return OwnCode.of(value)

@@ -27,7 +27,7 @@ def export(
         out: A folder for the export.
         image: The sample input. None: a photograph that comes with the package.
         size: The one size of image that the export takes. None: the sample's.
-        boxes: The one number of boxes that it takes. None: 2,000, or 64 if the model warps them.
+        boxes: The number of boxes that it takes. None: 2,000, or 64 if the model warps them; or its own, if it learned them.
     """
     if size and not all(1 <= length <= MAX_WORKING_SIDE for length in size):
         raise InputError(f"--size must be two lengths from 1 to {MAX_WORKING_SIDE:,}; got {size[0]} {size[1]}")

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 from tyro.conf import OmitArgPrefixes, Positional, arg
 
 from rcnn_jax.errors import InputError, optional_module
-from rcnn_jax.recipe import Recipe
+from rcnn_jax.recipe import RECIPES, Recipe
 
 if TYPE_CHECKING:
     from rcnn_jax.datasets import ImageFile
@@ -27,7 +27,10 @@ ImageSize = Annotated[
     Literal["stated", "real"] | None,
     arg(help="Where labels state another size than their image's, the one that the boxes were drawn at."),
 ]
-Model = Annotated[str, arg(metavar="M", help="A model's folder, or the built-in voc.")]
+Model = Annotated[str, arg(metavar="M", help="A model's folder, or the built-in voc or voc-faster.")]
+CodeModule = Annotated[
+    str | None, arg(metavar="MODULE", help="The module or .py file with your own code that the model needs. It is run.")
+]
 BaseWeights = Annotated[str | None, arg(metavar="FILE", help="A local copy of the model's published base weights.")]
 CacheFolder = Annotated[
     Path | None, arg(metavar="DIR", help="The cache. None: $RCNN_CACHE, or the user's cache folder.")
@@ -37,7 +40,7 @@ SkipUnreadable = Annotated[bool, arg(help="Leave out images that cannot be read,
 Distributed = Annotated[bool, arg(help="Train on several hosts, started together, through jax.distributed.")]
 RecipeFlags = Annotated[Recipe, arg(name="")]
 RecipeName = Annotated[
-    str, arg(metavar="{quick,paper,shapes}", help="The recipe whose settings the other flags change.")
+    str, arg(metavar=f"{{{','.join(RECIPES)}}}", help="The recipe whose settings the other flags change.")
 ]
 
 

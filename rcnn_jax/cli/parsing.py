@@ -10,6 +10,7 @@ from tyro import _errors as mistakes
 from tyro.constructors import ConstructorRegistry, PrimitiveConstructorSpec, PrimitiveTypeInfo
 
 from rcnn_jax.errors import InputError
+from rcnn_jax.own_code import OwnCode, imported
 from rcnn_jax.recipe import RECIPES, PresetName, Recipe
 
 
@@ -54,6 +55,18 @@ def _registry() -> ConstructorRegistry:
             instance_from_str=lambda words: _preset(*words),
             is_instance=lambda value: True,
             str_from_instance=lambda value: [str(value)],
+        )
+
+    @registry.primitive_rule
+    def own_code(info: PrimitiveTypeInfo) -> PrimitiveConstructorSpec | None:
+        if info.type is not OwnCode:
+            return None
+        return PrimitiveConstructorSpec(
+            nargs=1,
+            metavar="MODULE:NAME",
+            instance_from_str=lambda words: imported(*words),
+            is_instance=lambda value: isinstance(value, OwnCode),
+            str_from_instance=lambda value: [value.name],
         )
 
     return registry

@@ -58,7 +58,7 @@ _DEFAULTS: dict[str, Any] = {
 }
 # The settings that format 1 lacked, at the values that do what it did.
 _LATER: dict[str, dict[str, Any]] = {
-    "proposals": {"function": None},
+    "proposals": {"max_side": None, "function": None, "strategy_code": []},
     "rpn": {
         "enabled": False,
         "form": "anchors",

@@ -137,6 +137,25 @@ class DetectionJob:
         return None if self.stages is None else CachedMaps(self._prepared, self.stages)
 
 
+@dataclass(frozen=True)
+class ProposalJob:
+    """A detector's own proposals."""
+
+    detector: Detector
+    stage: ClassVar[str] = "proposals"
+    bytes_each: ClassVar[int] = 50_000
+
+    def key(self, image_hash: str, boxes: np.ndarray | None) -> str:
+        return digest(image_hash, self._fingerprint)
+
+    def compute(self, given: Input) -> Arrays:
+        return {"boxes": self.detector.propose(given.image, given.threads).boxes}
+
+    @cached_property
+    def _fingerprint(self) -> str:
+        return digest(self.detector.fingerprint, Detector.propose)
+
+
 def _load_job(detector: Detector | Saved, keep_regions: bool) -> DetectionJob:
     return DetectionJob(
         detector if isinstance(detector, Detector) else Detector.load(*detector), keep_regions, None, None

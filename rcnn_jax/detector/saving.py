@@ -4,11 +4,9 @@ Replacing `config.json` is what switches from an old model to a new, so no reade
 """
 
 import hashlib
-import json
 import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import asdict
 from os import PathLike, fspath
 from pathlib import Path
 from typing import Annotated, Any, NamedTuple
@@ -65,7 +63,7 @@ def save(destination: str | PathLike[str], parts: Parts) -> None:
         "format": FORMAT,
         "format_version": FORMAT_VERSION,
         "classes": parts.classes,
-        "recipe": json.loads(json.dumps(asdict(parts.recipe), default=repr)),  # a user's function by its name
+        "recipe": parts.recipe.as_json(),
         "own_architecture": not is_ours(parts.base),
         "base_sha256": parts.origin.sha256,
         "base_included": not published,
@@ -141,7 +139,7 @@ def _read_recipe(
         architecture = _architecture_in(code, document["network"])
     recipe = from_json(Specification, document).bound(code)
     # Detection needs these, so say now if they are missing. A loss or an optimiser is needed only to train again.
-    for needed in filter(None, (recipe.proposals.function, recipe.detection.nms)):
+    for needed in filter(None, (recipe.proposals.function, *recipe.proposals.strategy_code, recipe.detection.nms)):
         needed.require()
     return recipe, architecture or find_architecture(recipe.network)
 

@@ -20,6 +20,7 @@ from rcnn_jax.networks import Layer, forward
 from rcnn_jax.networks.architecture import up_to
 from rcnn_jax.networks.cpu_layers import for_training
 from rcnn_jax.networks.layers import Weights, weights_of
+from rcnn_jax.own_code import OwnCode
 from rcnn_jax.recipe import Precision
 from rcnn_jax.specification import SgdSpec
 from rcnn_jax.storage import Arrays, Cache, digest
@@ -87,6 +88,10 @@ def optimiser(settings: SgdSpec) -> optax.GradientTransformation:
 
         return {name: update * factor(name) for name, update in updates.items()}
 
+    if isinstance(settings.optimiser, OwnCode):
+        own = settings.optimiser.require()
+        transformation = own(learning_rate(settings)) if callable(own) else own
+        return optax.chain(optax.stateless(penalise), transformation, optax.stateless(scale))
     rates = optax.stateless(scale), optax.scale_by_learning_rate(learning_rate(settings))
     if settings.optimiser == "adamw":
         adamw = optax.scale_by_adam(settings.momentum), optax.add_decayed_weights(settings.decay, is_penalised)
