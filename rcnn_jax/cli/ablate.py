@@ -39,6 +39,8 @@ class Ablate:
     )
     save: Annotated[Path | None, arg(metavar="DIR")] = None
     """Save a model here, with the thresholds that the studies chose."""
+    seeds: Annotated[int, arg(metavar="N")] = 1
+    """Run each variant with N seeds, from --seed, so that the intervals also cover the luck of training."""
     pretrain_steps: int = 1000
     """For the base weights that are pre-trained on the data's own objects."""
     recipe: RecipeName = "quick"
@@ -57,6 +59,7 @@ def main(arguments: Sequence[str]) -> None:
     from rcnn_jax.storage import check_replaceable
     from rcnn_jax.studies.ablation import Ablation
     from rcnn_jax.studies.proposal_ablation import ablate_proposals
+    from rcnn_jax.studies.verdicts import legend
     from rcnn_jax.tables import markdown, write_table
 
     for name in ("detector.md", "detector.csv", "proposals.md", "proposals.csv"):
@@ -70,12 +73,12 @@ def main(arguments: Sequence[str]) -> None:
         raise InputError("--save needs a study of the detector, such as negatives or nms")
     if studies:
         train = verified(read(options.split, ["train"]), options.skip_unreadable)
-        ablation = Ablation(train, test, options.settings, cache, options.pretrain_steps)
+        ablation = Ablation(train, test, options.settings, cache, options.pretrain_steps, seeds=options.seeds)
         tables["detector"] = ablation.run(studies)
         if options.save:
             ablation.best_detector().save(options.save)
     if "proposals" in options.studies:
-        tables["proposals"] = ablate_proposals(test, options.settings.seed)
+        tables["proposals"] = ablate_proposals(test, options.settings.seed, options.seeds)
     for name, rows in tables.items():
-        write_table(options.out / name, rows)
-    common.show(options.json, tables, "\n".join(map(markdown, tables.values())))
+        write_table(options.out / name, rows, legend(options.seeds))
+    common.show(options.json, tables, "\n".join([*map(markdown, tables.values()), legend(options.seeds)]))

@@ -1,5 +1,8 @@
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Annotated, Any
+
+from tyro.conf import arg
 
 from rcnn_jax.cli import common
 from rcnn_jax.cli.flags import (
@@ -17,6 +20,11 @@ from rcnn_jax.cli.parsing import run
 from rcnn_jax.errors import InputError
 from rcnn_jax.recipe import Protocol
 
+MaxDetections = Annotated[
+    int | None,
+    arg(metavar="N", help="The most detections of a class in an image that AP counts. None: 100 for coco, else all."),
+]
+
 
 def evaluate(
     data: Data,
@@ -25,6 +33,8 @@ def evaluate(
     model: Model = "voc",
     detections: Path | None = None,
     protocol: Protocol = "voc07",
+    max_detections: MaxDetections = None,
+    threshold: float | None = None,
     report: Path | None = None,
     similar: tuple[str, ...] = (),
     proposal_file: ProposalFile = None,
@@ -33,10 +43,11 @@ def evaluate(
     cache: CacheFolder = None,
     json: Json = False,
 ) -> None:
-    """Score a detector by average precision. Without --split, on the val or test split if there is one.
+    """Score a detector by AP, precision and recall. Without --split, on the val or test split if there is one.
 
     Args:
         detections: Score this COCO results file in place of a model.
+        threshold: The least score for precision, recall and confusions. None: the model's, or all of --detections.
         report: Also write a web page of curves and error analysis to this file.
         similar: For that page, groups of similar classes, as in: cat,dog car,bus
     """
@@ -49,21 +60,27 @@ def evaluate(
     if detections and (report or proposal_file or model != "voc"):
         raise InputError("--detections takes the place of --model, and goes with neither --report nor --proposal-file")
     if detections:
-        scores = score_detections(dataset, read_coco(detections, dataset), protocol)
+        found = read_coco(detections, dataset)
+        scores = score_detections(dataset, found, protocol, threshold=threshold, max_detections=max_detections)
     else:
         from rcnn_jax.detector import Detector
 
         detector, given = Detector.load(model, weights), common.read_given(proposal_file, dataset)
         common.announce_jax_compilation(store)
+        options: dict[str, Any] = {
+            "threshold": detector.threshold if threshold is None else threshold,
+            "max_detections": max_detections,
+            "proposals": given,
+            "cache": store,
+            "skip_unreadable": skip_unreadable,
+        }
         if report:
             from rcnn_jax.explain.report_page import write_report
 
             groups = [group.split(",") for group in similar]
-            scores = write_report(report, detector, dataset, protocol, groups, given, skip_unreadable, store)
+            scores = write_report(report, detector, dataset, protocol, groups, **options)
         else:
-            scores = evaluate(
-                detector, dataset, protocol, proposals=given, cache=store, skip_unreadable=skip_unreadable
-            )
+            scores = evaluate(detector, dataset, protocol, **options)
     common.show(json, scores.as_json(), scores)
 
 

@@ -1,1 +1,1 @@
-"""Average precision, proposal quality, error analysis, and detections in other tools' formats."""
+"""Average precision and its intervals, proposal quality, error analysis, and detections in other tools' formats."""

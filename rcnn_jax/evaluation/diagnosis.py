@@ -9,19 +9,21 @@ from rcnn_jax.datasets import Dataset, Sample
 from rcnn_jax.detections import Detections
 from rcnn_jax.detector import Decisions
 from rcnn_jax.errors import InputError
+from rcnn_jax.evaluation.intervals import Estimate, image_weights
 from rcnn_jax.evaluation.matching import Outcome, match
-from rcnn_jax.evaluation.precision import area_ap, curves
+from rcnn_jax.evaluation.precision import voc_rankings
+from rcnn_jax.evaluation.protocols import PROTOCOLS
 from rcnn_kernels.overlap import iou
 
 FALSE_KINDS = ("localisation", "similar class", "other class", "background")
 
 FATES = {
-    "found": "a detection above the threshold matches it",
+    "found": "a detection that reaches the threshold matches it",
     "unknown class": "the model has no such class",
     "proposals": "no proposal overlaps it by 0.5",
-    "scores": "its proposals score too low",
+    "scores": "its proposals score under the threshold, or are not among the class's best in the image",
     "regression": "a proposal scores well, but is moved off it",
-    "NMS": "a good box gives way to a better-scored neighbour",
+    "NMS": "a good box gives way to a better-scored one, or is counted for a neighbouring object",
 }
 
 _VOC_GROUPS = (
@@ -86,13 +88,13 @@ def map_by_range(
     detections: Sequence[Detections],
     measure: Callable[[np.ndarray], np.ndarray],
     ranges: Mapping[str, tuple[float, float]],
-) -> dict[str, tuple[int, float | None]]:
+) -> dict[str, tuple[int, Estimate | None]]:
     """For each range of a measure of boxes: how many objects are in it, and their area mAP.
 
     As in COCO's protocol, objects outside the range are ignored, and so are false detections outside it.
     """
     matched = [match(found, sample)[0] != Outcome.FALSE for sample, found in zip(dataset, detections, strict=True)]
-    results = {}
+    results, weights = {}, image_weights(dataset)
     for name, (low, high) in ranges.items():
 
         def inside(boxes: np.ndarray, low: float = low, high: float = high) -> np.ndarray:
@@ -100,9 +102,7 @@ def map_by_range(
 
         samples = tuple(replace(sample, difficult=sample.difficult | ~inside(sample.boxes)) for sample in dataset)
         counted = (found[hit | inside(found.boxes)] for found, hit in zip(detections, matched, strict=True))
-        by_class = curves(replace(dataset, samples=samples), counted).values()
-        results[name] = (
-            sum(c.objects for c in by_class),
-            float(np.mean([area_ap(c) for c in by_class])) if by_class else None,
-        )
+        by_class = voc_rankings(replace(dataset, samples=samples), counted)
+        objects = sum(len(ranking.object_images) for ranking in by_class.values())
+        results[name] = objects, PROTOCOLS["voc12"].score(by_class, weights).estimate() if by_class else None
     return results

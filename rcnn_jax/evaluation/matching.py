@@ -33,3 +33,16 @@ def match(detections: Detections, sample: Sample, min_iou: float = 0.5) -> tuple
         ignored = close[sample.difficult[overlaps[close].argmax(axis=1)]]
         outcomes[ignored], found[ignored] = Outcome.IGNORED, -1
     return outcomes, found
+
+
+def voc_outcomes(detections: Detections, sample: Sample, min_iou: float = 0.5) -> np.ndarray:
+    """`(1, detections)`: the outcomes of `match`, as a protocol with one least IoU."""
+    return match(detections, sample, min_iou)[0][None].astype(np.int8)
+
+
+def beyond_cap(detections: Detections, cap: int) -> np.ndarray:
+    """Whether each detection comes after the `cap` best of its class."""
+    order = np.lexsort((-detections.scores, detections.labels))
+    labels, beyond = detections.labels[order], np.empty(len(detections), bool)
+    beyond[order] = np.arange(len(labels)) - np.searchsorted(labels, labels) >= cap
+    return beyond

@@ -1,11 +1,12 @@
 """How well proposals cover the objects."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 import numpy as np
 
 from rcnn_jax.datasets import Dataset, Sample
+from rcnn_jax.evaluation.intervals import Estimate
 from rcnn_kernels.overlap import iou
 
 
@@ -33,6 +34,15 @@ class ProposalQuality(NamedTuple):
     def mabo(self) -> float:
         """Mean average best overlap: the mean over classes of their objects' mean best IoU."""
         return float(np.mean([self.best_ious[self.labels == label].mean() for label in np.unique(self.labels)]))
+
+    def mabo_estimate(self, objects: Mapping[int, np.ndarray], weights: np.ndarray) -> Estimate:
+        """`mabo` with its error, from the data set's `objects_by_class` and `image_weights`."""
+        figures, redrawn = [], []
+        for label, images in objects.items():
+            best, counts = self.best_ious[self.labels == label], weights[images]
+            figures.append(best.mean())
+            redrawn.append(best @ counts / np.maximum(counts.sum(axis=0), 1))
+        return Estimate.over_classes(np.array(figures), np.array(redrawn), list(objects.values()), weights)
 
 
 def best_overlaps(sample: Sample, boxes: np.ndarray) -> np.ndarray:

@@ -5,16 +5,20 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from rcnn_jax.datasets import Dataset
 from rcnn_jax.datasets.class_folders import object_pictures
 from rcnn_jax.detector import Detector
 from rcnn_jax.detector.runs import run_detector
 from rcnn_jax.errors import InputError
+from rcnn_jax.evaluation.intervals import Estimate
 from rcnn_jax.evaluation.report import score_detections
 from rcnn_jax.networks import Network
 from rcnn_jax.networks.published import has_imagenet_weights
 from rcnn_jax.recipe import PretrainRecipe, Recipe, SgdSettings, Study
 from rcnn_jax.storage import Cache
+from rcnn_jax.studies.verdicts import seeds_from, study_rows
 from rcnn_jax.tables import Row
 from rcnn_jax.training import Training, run_stages
 from rcnn_jax.training.pretrain import pretrain
@@ -76,6 +80,8 @@ class Ablation:
     pretrain_steps: int = 1000
     chosen: dict[str, float] = field(default_factory=dict)
     """The best value of each threshold studied so far, by its setting's name."""
+    seeds: int = 1
+    """How many times each variant is trained, with seeds that count up from the recipe's."""
 
     def run(self, studies: Sequence[Study]) -> list[Row]:
         if shared := {sample.path for sample in self.train} & {sample.path for sample in self.test}:
@@ -89,35 +95,40 @@ class Ablation:
         return run_stages(self.train, self.recipe.updated(self.chosen), cache=self.cache).detector
 
     def _study(self, study: Study) -> list[Row]:
+        """Variants are set against the first; those of a threshold, against the one that is chosen."""
         options = list(variants(study, self.recipe))
-        rows: list[Row] = []
-        held_out_maps: list[float] = []
-        for option in options:
-            log.info(f"{study}: {option.name}")
-            training = self._train(option)
-            held_out = mean_ap(training.detector, training.held_out, self.cache) if study in _THRESHOLDS else None
-            held_out_maps += [] if held_out is None else [held_out]
-            test = mean_ap(training.detector, self.test, self.cache)
-            rows.append({"study": study, "variant": option.name, "mAP": test, "held-out mAP": held_out})
+        tests, held_out = zip(*(self._measure(study, option) for option in options), strict=True)
+        names, baseline = [option.name for option in options], 0
         if study in _THRESHOLDS:
-            best = held_out_maps.index(max(held_out_maps))
-            self.chosen |= options[best].changes
-            rows[best]["variant"] = f"{options[best].name} (chosen)"
-        return rows
+            baseline = held_out.index(max(held_out))
+            self.chosen |= options[baseline].changes
+            names[baseline] += " (chosen)"
+        rows = study_rows(study, names, "mAP", tests, baseline)
+        return [row | {"held-out mAP": score} for row, score in zip(rows, held_out, strict=True)]
 
-    def _train(self, variant: Variant) -> Training:
-        recipe = self.recipe.updated({"regression.enabled": False, "detection.threshold": None} | variant.changes)
-        return run_stages(
-            self.train, recipe, self._pretrained_here() if variant.pretrain_here else None, cache=self.cache
-        )
+    def _measure(self, study: Study, variant: Variant) -> tuple[Estimate, float | None]:
+        """The variant's mAP over all seeds: on the test images, and if it sets a threshold on the held-out ones."""
+        tests, held_out = [], []
+        for seed in seeds_from(self.recipe.seed, self.seeds):
+            log.info(f"{study}: {variant.name}, seed {seed}")
+            training = self._train(variant, seed)
+            tests.append(mean_ap(training.detector, self.test, self.cache))
+            if study in _THRESHOLDS:
+                held_out.append(mean_ap(training.detector, training.held_out, self.cache).value)
+        return Estimate.over_runs(tests), float(np.mean(held_out)) if held_out else None
 
-    def _pretrained_here(self) -> Network:
+    def _train(self, variant: Variant, seed: int) -> Training:
+        common = {"regression.enabled": False, "detection.threshold": None, "seed": seed}
+        network = self._pretrained_here(seed) if variant.pretrain_here else None
+        return run_stages(self.train, self.recipe.updated(common | variant.changes), network, cache=self.cache)
+
+    def _pretrained_here(self, seed: int) -> Network:
         sgd = SgdSettings(steps=self.pretrain_steps, batch=64, rate=0.01)
-        recipe = PretrainRecipe(self.recipe.network, precision=self.recipe.precision, seed=self.recipe.seed, sgd=sgd)
+        recipe = PretrainRecipe(self.recipe.network, precision=self.recipe.precision, seed=seed, sgd=sgd)
         return pretrain(object_pictures(self.train), recipe, self.cache).network
 
 
-def mean_ap(detector: Detector, dataset: Dataset, cache: Cache) -> float:
+def mean_ap(detector: Detector, dataset: Dataset, cache: Cache) -> Estimate:
     """VOC07 mAP, from proposals and maps that all variants share."""
     run = run_detector(detector, [sample.file for sample in dataset], cache, keep_stages=True)
-    return score_detections(dataset, run.detections()).map
+    return score_detections(dataset, run.detections(), threshold=detector.threshold).estimate
