@@ -97,9 +97,9 @@ def _check_alike(report: Report, other: Report) -> None:
     ours, theirs = ({(str(row["id"]), row["objects"]) for row in one.by_image} for one in (report, other))
     if ours != theirs:
         raise InputError(f"the reports are not of the same labelled images: they differ in {min(ours ^ theirs)[0]}")
-    ours, theirs = ({(name, curve.objects) for name, curve in one.curves.items()} for one in (report, other))
-    if ours != theirs:
-        raise InputError(f"the reports are not of the same objects: they differ in the class {min(ours ^ theirs)[0]}")
+    mine, others = ({(name, curve.objects) for name, curve in one.curves.items()} for one in (report, other))
+    if mine != others:
+        raise InputError(f"the reports are not of the same objects: they differ in the class {min(mine ^ others)[0]}")
 
 
 def _pooled(reports: Sequence[Report]) -> Estimate:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 
 import numpy as np
 
@@ -16,10 +17,15 @@ def image_weights(dataset: Dataset) -> np.ndarray:
 
     They go by the images' ids, so every model on the same images meets the same draws, in whatever order they come.
     """
-    count, generator = len(dataset), np.random.default_rng(0)
-    by_draw = [np.bincount(generator.integers(count, size=count), minlength=count).astype("u1") for _ in range(DRAWS)]
-    by_id = sorted(range(count), key=lambda index: str(dataset[index].id))
-    return np.column_stack(by_draw)[np.argsort(by_id)]
+    by_id = sorted(range(len(dataset)), key=lambda index: str(dataset[index].id))
+    return _draws(len(dataset))[np.argsort(by_id)]
+
+
+@lru_cache(maxsize=1)
+def _draws(images: int) -> np.ndarray:
+    generator = np.random.default_rng(0)
+    drawn = (generator.integers(images, size=images) for _ in range(DRAWS))
+    return np.column_stack([np.bincount(some, minlength=images).astype(np.uint8) for some in drawn])
 
 
 @dataclass(frozen=True, eq=False)
