@@ -15,7 +15,7 @@ from rcnn_jax.storage import write_text
 def write_page(path: Path, template: str, **context: Any) -> None:
     loader = jinja2.PackageLoader(__package__)
     environment = jinja2.Environment(loader=loader, autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
-    environment.filters |= {"embedded": embedded, "polyline": polyline}
+    environment.filters |= {"embedded": embedded, "polyline": polyline, "thousands": "{:,}".format}
     write_text(path, environment.get_template(template).render(context))
 
 

@@ -2,23 +2,24 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from itertools import compress
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from rcnn_jax.boxes import areas, clip, grow, sizes, squares
+from rcnn_jax.boxes import areas, sizes
 from rcnn_jax.datasets import Dataset, Sample
 from rcnn_jax.detections import Detections
 from rcnn_jax.detector import Detector, ScoredRegions, decide
+from rcnn_jax.detector.model import Threshold
 from rcnn_jax.detector.runs import run_detector
 from rcnn_jax.evaluation import diagnosis
-from rcnn_jax.evaluation.precision import Curve, curves
+from rcnn_jax.evaluation.precision import Curve
 from rcnn_jax.evaluation.recall import best_overlaps
-from rcnn_jax.evaluation.report import Report, checked_for, report_on
+from rcnn_jax.evaluation.report import Report, checked_for, score_detections, with_trained_on
+from rcnn_jax.explain.mistakes import Mistakes, close_ups
 from rcnn_jax.explain.pages import write_page
-from rcnn_jax.images import load_image
-from rcnn_jax.pictures import GREEN, RED, thumbnail
 from rcnn_jax.proposals.sources import GivenProposals
 from rcnn_jax.recipe import Protocol
 from rcnn_jax.storage import Cache, check_replaceable
@@ -39,6 +40,7 @@ _ASPECTS = {
     "over 2:1": (2, np.inf),
 }
 _WORST = 6
+_PICTURES = 500  # with many classes each shows fewer, to keep the page to some megabytes
 
 
 class _Outcome(NamedTuple):
@@ -46,7 +48,7 @@ class _Outcome(NamedTuple):
 
     detections: Detections
     best_ious: np.ndarray
-    """(len(_TOPS), objects)."""
+    """(len(_TOPS) + 1, objects): with each number of proposals, and with all."""
     fates: list[str]
 
 
@@ -59,77 +61,84 @@ def write_report(
     proposals: GivenProposals | None = None,
     skip_unreadable: bool = False,
     cache: Cache | None = None,
+    threshold: Threshold = "default",
+    max_detections: int | None = None,
 ) -> Report:
     """`evaluate`, and a page that says where the errors are. `similar` lists groups of similar classes."""
     check_replaceable(page)
-    alike = diagnosis.similar_classes(dataset, similar)
-    dataset = checked_for(detector, dataset, protocol, skip_unreadable)
+    alike, asked = diagnosis.similar_classes(dataset, similar), detector.least_score(threshold)
+    least = -np.inf if asked is None else asked
+    dataset = checked_for(detector, dataset, protocol, max_detections, skip_unreadable)
 
     def follow(sample: Sample, scored: ScoredRegions) -> _Outcome:
         decisions = decide(scored, detector.recipe.detection)
-        shown = decisions.detections(detector.classes, detector.threshold)
-        fates = diagnosis.fates(sample, dataset.classes, scored.boxes, decisions, shown, detector.threshold)
+        shown = decisions.detections(detector.classes, least)
         return _Outcome(
             decisions.detections(detector.classes).with_classes(dataset.classes),
-            np.array([best_overlaps(sample, scored.boxes[:top]) for top in _TOPS]),
-            [fate for fate, difficult in zip(fates, sample.difficult, strict=True) if not difficult],
+            np.array([best_overlaps(sample, scored.boxes[:top]) for top in (*_TOPS, None)]),
+            diagnosis.fates(sample, dataset.classes, scored.boxes, decisions, shown, least),
         )
 
     run = run_detector(detector, [sample.file for sample in dataset], cache or Cache(), proposals, keep_regions=True)
     detections, overlaps, fates = zip(*map(follow, dataset, run.regions()), strict=True)
-    report = report_on(detector, dataset, detections, protocol)
-    by_class, best_ious, thresholds = curves(dataset, detections), np.hstack(overlaps), np.linspace(0.5, 1, 26)
-    lost = Counter(fate for some in fates for fate in some)
+    report = score_detections(dataset, detections, protocol, threshold=asked, max_detections=max_detections)
+    report, mistakes = with_trained_on(report, detector, dataset), Mistakes(dataset, detections, fates, least, alike)
     write_page(
         page,
         "report.html",
         report=report,
         detector=detector,
-        curves=by_class,
-        recall_by_number={f"IoU {t}": (np.log10(_TOPS) / 4, (best_ious >= t).mean(axis=1)) for t in (0.5, 0.7, 0.9)},
-        recall_by_iou={
-            name: (2 * thresholds - 1, (best_ious[_TOPS.index(top), :, None] >= thresholds).mean(axis=0))
-            for name, top in (("all", 10_000), ("first 1,000", 1000), ("first 100", 100))
-        },
-        false_positives=_false_positives(dataset, detections, by_class, alike),
-        fates=[
-            (fate, reason, lost[fate])
-            for fate, reason in diagnosis.FATES.items()
-            if lost[fate] or fate != "unknown class"
-        ],
+        threshold=least,
+        unlabelled=[name for name in detector.classes if name not in dataset.classes],
+        **_by_class(report, mistakes),
+        **_proposal_recall(np.hstack(overlaps)),
+        false_counts=mistakes.false_counts(report.curves),
+        fates=_fate_counts(dataset, fates),
         by_area=diagnosis.map_by_range(dataset, detections, areas, _AREAS),
         by_aspect=diagnosis.map_by_range(dataset, detections, _aspect_ratios, _ASPECTS),
     )
     return report
 
 
-def _aspect_ratios(boxes: np.ndarray) -> np.ndarray:
-    return sizes(boxes)[:, 0] / np.maximum(sizes(boxes)[:, 1], 1e-6)
-
-
-def _false_positives(
-    dataset: Dataset, detections: Sequence[Detections], by_class: dict[str, Curve], alike: np.ndarray
-) -> dict[str, dict[str, Any]]:
-    """By kind, those among each class's N best detections, where N is its number of objects."""
-    cutoffs = {name: curve.scores[: curve.objects].min(initial=np.inf) for name, curve in by_class.items()}
-    least = np.array([cutoffs.get(name, np.inf) for name in dataset.classes])
-    cases: list[list[tuple[Detections, Sample]]] = [[] for _ in diagnosis.FALSE_KINDS]
-    for sample, found in zip(dataset, detections, strict=True):
-        kinds = diagnosis.false_kinds(found, sample, alike)
-        for index in np.flatnonzero((kinds >= 0) & (found.scores >= least[found.labels])).tolist():
-            cases[kinds[index]].append((found[index], sample))
+def _by_class(report: Report, mistakes: Mistakes) -> dict[str, Any]:
+    """The classes by falling AP, with their curves; and the galleries of each class, and of each kind of error."""
+    names = sorted(report.confusion.classes, key=lambda name: -report.ap.get(name, -1))
+    labels = [mistakes.dataset.classes.index(name) for name in names]
+    most = min(max(_PICTURES // (2 * len(names)), 1), _WORST)
+    cases = {("kind", kind): mistakes.worst_false("kind", n, _WORST) for n, kind in enumerate(diagnosis.FALSE_KINDS)}
+    for name, label in zip(names, labels, strict=True):
+        cases["false", name] = mistakes.worst_false("label", label, most)
+        cases["missed", name] = mistakes.worst_misses(label, most)
     return {
-        kind: {
-            "count": len(some),
-            "worst": [_close_up(*case) for case in sorted(some, key=lambda c: -c[0].scores[0])[:_WORST]],
-        }
-        for kind, some in zip(diagnosis.FALSE_KINDS, cases, strict=True)
+        "classes": names,
+        "curves": {name: _from_recall_0(curve) for name, curve in report.curves.items()},
+        "galleries": dict(zip(cases, close_ups(list(cases.values())), strict=True)),
     }
 
 
-def _close_up(false: Detections, sample: Sample) -> tuple[str, np.ndarray]:
-    around = clip(grow(squares(false.boxes), 1.8) + np.array([-8, -8, 8, 8], np.float32), sample.shape)
-    x1, y1, x2, y2 = around[0].astype(int).tolist()
-    boxes = np.vstack([false.boxes, sample.boxes]) - np.array([x1, y1, x1, y1], np.float32)
-    picture = thumbnail(load_image(sample.path)[y1:y2, x1:x2], 260, boxes, [RED] + [GREEN] * len(sample.boxes))
-    return f"{false.names[0]} {false.scores[0]:.2f} in {sample.path.name}", picture
+def _from_recall_0(curve: Curve) -> tuple[np.ndarray, np.ndarray]:
+    """Recalls and precisions, with the first detection's precision carried back to the axis."""
+    return np.append(np.zeros_like(curve.recall[:1]), curve.recall), np.append(curve.precision[:1], curve.precision)
+
+
+def _proposal_recall(best_ious: np.ndarray) -> dict[str, Any]:
+    """The lines of the two charts, with both axes in 0..1."""
+    ious, rows = np.linspace(0.5, 1, 26), {"all": -1, "first 1,000": _TOPS.index(1000), "first 100": _TOPS.index(100)}
+    return {
+        "recall_by_number": {
+            f"IoU {least}": (np.log10(_TOPS) / 4, (best_ious[:-1] >= least).mean(axis=1)) for least in (0.5, 0.7, 0.9)
+        },
+        "recall_by_iou": {
+            name: (2 * ious - 1, (best_ious[row, :, None] >= ious).mean(axis=0)) for name, row in rows.items()
+        },
+    }
+
+
+def _fate_counts(dataset: Dataset, fates: Sequence[Sequence[str]]) -> list[tuple[str, str, int]]:
+    pairs = zip(dataset, fates, strict=True)
+    lost = Counter(fate for sample, some in pairs for fate in compress(some, ~sample.difficult))
+    return [(fate, why, lost[fate]) for fate, why in diagnosis.FATES.items() if lost[fate] or fate != "unknown class"]
+
+
+def _aspect_ratios(boxes: np.ndarray) -> np.ndarray:
+    return sizes(boxes)[:, 0] / np.maximum(sizes(boxes)[:, 1], 1e-6)
