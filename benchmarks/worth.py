@@ -31,7 +31,7 @@ def compare(train, test):
     detectors, maps = {}, {}
     for name, (_, changes) in CHANGES.items():
         detectors[name] = rcnn.train(train, rcnn.QUICK.updated({"detection.threshold": 0.0} | changes))
-        maps[name] = 100 * mean_ap(detectors[name], test, rcnn.Cache())
+        maps[name] = 100 * mean_ap(detectors[name], test, rcnn.Cache()).value
         print(f"{name}: {maps[name]:.1f}", flush=True)
     images = [rcnn.load_image(sample.path) for sample in test.samples[:20]]
     race(detectors, images, warm_up=False)  # each shape compiles once

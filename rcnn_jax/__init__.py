@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from rcnn_jax.detections import Detections as Detections
     from rcnn_jax.detector import Detector as Detector
     from rcnn_jax.errors import InputError as InputError
+    from rcnn_jax.evaluation.comparison import compare as compare
     from rcnn_jax.evaluation.report import evaluate as evaluate
     from rcnn_jax.images import load_image as load_image
     from rcnn_jax.model.features import region_features as region_features
@@ -32,6 +33,7 @@ _MODULES = {
     "detections": ("Detections",),
     "detector": ("Detector",),
     "errors": ("InputError",),
+    "evaluation.comparison": ("compare",),
     "evaluation.report": ("evaluate",),
     "images": ("load_image",),
     "networks": ("Network", "load_network"),

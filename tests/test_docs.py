@@ -46,6 +46,14 @@ def test_the_python_runs(workspace, page):
     assert len(names["detections"]) >= 1
 
 
+@pytest.mark.example
+def test_the_python_on_evaluating_runs(workspace, tiny_detector):
+    tiny_detector.save("my-model")
+    names = {}
+    exec(compile("\n".join(blocks("docs/evaluating.md", "python")), "evaluating.md", "exec"), names)
+    assert names["difference"].map == pytest.approx(names["report"].map - names["other"].map)
+
+
 @pytest.mark.parametrize(
     "page", [PROJECT / "README.md", *sorted(PROJECT.glob("docs/*.md"))], ids=lambda page: page.name
 )

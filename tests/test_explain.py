@@ -158,7 +158,7 @@ def test_ap_by_size_ignores_what_is_outside_the_range():
     found = detections_of([[50, 0, 60, 10], large, small], [3, 2, 1])
     ranges = {"small": (0, 1000), "large": (1000, 1e5), "huge": (1e5, np.inf)}
     by_size = diagnosis.map_by_range(rcnn_jax.Dataset(("thing",), (sample_of([small, large]),)), [found], areas, ranges)
-    assert by_size == {"small": (1, 0.5), "large": (1, 1), "huge": (0, None)}
+    assert [(objects, map and map.value) for objects, map in by_size.values()] == [(1, 0.5), (1, 1), (0, None)]
 
 
 def test_detections_display_as_a_table_of_text():

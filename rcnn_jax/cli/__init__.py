@@ -21,6 +21,7 @@ COMMANDS = {
     "propose": "run Selective Search on images",
     "train": "train a detector on your own labelled images",
     "evaluate": "score a detector, or another detector's results",
+    "compare": "say whether one detector is better than another, or the difference is noise",
     "check": "show what is read from a data set, and what is wrong with it",
     "explain": "follow one image through every stage, as a web page",
     "pretrain": "train a network from nothing on a folder of class folders",
