@@ -93,7 +93,7 @@ def test_the_commands_take_learned_proposals(faster, unseen, tmp_path, capsys):
     faster.save(tmp_path / "model")
     model = "--model", tmp_path / "model", "--code", "squares"
     assert rcnn_json(capsys, "propose", unseen[0].path, "--out", tmp_path / "p.npz", "--top", 5, *model)["images"] == 1
-    (written,) = read_proposals(tmp_path / "p.npz", None).values()
+    (written,) = read_proposals(tmp_path / "p.npz").values()
     np.testing.assert_allclose(written, faster.propose(unseen[0].path).boxes[:5], atol=1e-3)
     assert command("detect", unseen[0].path, *model) == 0
 

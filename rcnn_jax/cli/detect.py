@@ -11,6 +11,7 @@ from rcnn_jax.cli.flags import (
     ONE_MACHINE,
     BaseWeights,
     CacheFolder,
+    CodeModule,
     Json,
     Model,
     ProposalFile,
@@ -41,6 +42,7 @@ def detect(
     split: Split = None,
     proposal_file: ProposalFile = None,
     weights: BaseWeights = None,
+    code: CodeModule = None,
     scale: ScaleFlags = ONE_MACHINE,
     cache: CacheFolder = None,
     json: Json = False,
@@ -68,7 +70,7 @@ def detect(
         raise InputError("--shard, --collect, --dask and --proposal-file are for images, not videos")
     if formats and not out:
         common.log.warning("Nothing is written without --out.")
-    detector = Detector.load(model, weights)
+    detector = Detector.load(model, weights, code=code)
     chosen: Sequence[str] = formats or ("pictures", "json", *["csv"] * bool(videos))
     export = Export(out, chosen, dataset, detector.classes, list(videos)) if out and not scale.shard else None
     least = detector.least_score(None if keep_all else "default" if threshold is None else threshold)
@@ -76,7 +78,13 @@ def detect(
     common.announce_jax_compilation(store)
     with scale.workers() as workers:
         found = run_detector(
-            detector, files, store, given, workers=workers, saved=(model, weights), collect_only=scale.collect
+            detector,
+            files,
+            store,
+            given,
+            workers=workers,
+            saved=(model, weights, None, code),
+            collect_only=scale.collect,
         ).above(least)
     runs, failures = run_videos(detector, videos, every, least, store)
     if failures and not runs and not files:

@@ -8,6 +8,7 @@ from rcnn_jax.cli import common
 from rcnn_jax.cli.flags import (
     BaseWeights,
     CacheFolder,
+    CodeModule,
     ImageSize,
     Json,
     Model,
@@ -25,6 +26,7 @@ def explain(
     image_size: ImageSize = None,
     figure: Path | None = None,
     weights: BaseWeights = None,
+    code: CodeModule = None,
     cache: CacheFolder = None,
     json: Json = False,
 ) -> None:
@@ -42,7 +44,7 @@ def explain(
 
     dataset = common.read_dataset(data, split, image_size=image_size) if data else None
     common.announce_jax_compilation(store)
-    traced = explain(image, out, Detector.load(model, weights), dataset, figure)
+    traced = explain(image, out, Detector.load(model, weights, code=code), dataset, figure)
     document = {"page": str(out), "detections": as_json(traced.detections), "seconds": traced.seconds}
     common.show(json, document, f"Wrote {out}.")
 

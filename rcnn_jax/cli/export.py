@@ -5,7 +5,7 @@ from typing import Annotated
 from tyro.conf import arg
 
 from rcnn_jax.cli import common
-from rcnn_jax.cli.flags import BaseWeights, CacheFolder, Json, Model
+from rcnn_jax.cli.flags import BaseWeights, CacheFolder, CodeModule, Json, Model
 from rcnn_jax.cli.parsing import run
 from rcnn_jax.errors import InputError
 from rcnn_jax.recipe import MAX_WORKING_SIDE
@@ -18,6 +18,7 @@ def export(
     size: Annotated[tuple[int, int] | None, arg(metavar="HEIGHT WIDTH")] = None,
     boxes: Annotated[int | None, arg(metavar="N")] = None,
     weights: BaseWeights = None,
+    code: CodeModule = None,
     cache: CacheFolder = None,
     json: Json = False,
 ) -> None:
@@ -27,7 +28,7 @@ def export(
         out: A folder for the export.
         image: The sample input. None: a photograph that comes with the package.
         size: The one size of image that the export takes. None: the sample's.
-        boxes: The number of boxes that it takes. None: 2,000, or 64 if the model warps them; or its own, if it learned them.
+        boxes: How many boxes it takes. None: 2,000; 64 if the model warps them; none if it learned to propose.
     """
     if size and not all(1 <= length <= MAX_WORKING_SIDE for length in size):
         raise InputError(f"--size must be two lengths from 1 to {MAX_WORKING_SIDE:,}; got {size[0]} {size[1]}")
@@ -38,7 +39,7 @@ def export(
     from rcnn_jax.images import load_image, resize
     from rcnn_jax.pictures import sample_photograph
 
-    sample, detector = load_image(image or sample_photograph()), Detector.load(model, weights)
+    sample, detector = load_image(image or sample_photograph()), Detector.load(model, weights, code=code)
     common.announce_jax_compilation(store)
     description = exporting.export(detector, out, resize(sample, size) if size else sample, boxes)
     inputs, outputs = (

@@ -9,6 +9,7 @@ from rcnn_jax.cli.flags import (
     ONE_MACHINE,
     BaseWeights,
     CacheFolder,
+    CodeModule,
     Inputs,
     Json,
     ScaleFlags,
@@ -31,6 +32,7 @@ def propose(
     seed: int = 0,
     split: Split = None,
     weights: BaseWeights = None,
+    code: CodeModule = None,
     scale: ScaleFlags = ONE_MACHINE,
     cache: CacheFolder = None,
     json: Json = False,
@@ -63,7 +65,7 @@ def propose(
         if (preset, side, min_side, max_side, seed) != ("fast", WORKING_SIDE, None, None, 0):
             raise InputError("a model has its own way to propose; of the search's flags, only --top goes with --model")
         announce_jax_compilation(store)
-        job = ProposalJob(Detector.load(model, weights))
+        job = ProposalJob(Detector.load(model, weights, code=code))
     with scale.workers() as workers:
         results = run_job(job, scale.share(dataset.files, store), store, workers, collect_only=scale.collect)
     document: dict[str, object] = {"images": len(results), "failed": results.failures}

@@ -7,6 +7,7 @@ from tyro.conf import arg
 from rcnn_jax.cli import common
 from rcnn_jax.cli.flags import (
     CacheFolder,
+    CodeModule,
     Inputs,
     Json,
     Split,
@@ -24,6 +25,7 @@ def units(
     units: tuple[str, ...] = ("0", "1", "2", "3", "4", "5"),
     top: int = 128,
     split: Split = None,
+    code: CodeModule = None,
     cache: CacheFolder = None,
     json: Json = False,
 ) -> None:
@@ -48,7 +50,7 @@ def units(
     check_replaceable(out)
     files = list_inputs(inputs, split).files
     common.announce_jax_compilation(store)
-    detector = Detector.load(model, weights) if model else None
+    detector = Detector.load(model, weights, code=code) if model else None
     subject = detector.network if detector else load_network(network, weights)
     layer = layer or subject.architecture.trunk[-1].name
     probe = model_for(layer, subject, detector.model if detector else None)
