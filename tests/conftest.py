@@ -1,11 +1,14 @@
+import logging
 import os
 from pathlib import Path
 
 import pytest
 from helpers import TINY
+from squares import LIGHT, SMALL, write_squares
 
 import rcnn_jax as rcnn
 from rcnn_jax.datasets.shapes import write_scenes
+from rcnn_jax.recipe import FASTER
 
 
 @pytest.fixture(scope="session")
@@ -51,6 +54,23 @@ def tiny_model(tiny_detector, tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
+def few_squares(tmp_path_factory):
+    return write_squares(tmp_path_factory.mktemp("squares"), [2, 3, 0, 4, 1, 3, 2, 4] * 2)
+
+
+@pytest.fixture(scope="session")
+def faster(few_squares, private_cache):
+    return rcnn.train(few_squares, FASTER.updated(SMALL), network=LIGHT)
+
+
+@pytest.fixture(autouse=True)
+def plain_log():
+    """A command points the log at the standard error of the test that ran it."""
+    yield
+    logging.getLogger("rcnn_jax").handlers.clear()
+
+
+@pytest.fixture(scope="session")
 def voc_detector():
-    """Downloads ResNet-18's weights once."""
+    """Downloads DINOv2-small's weights once."""
     return rcnn.Detector.load("voc")

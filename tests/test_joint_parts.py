@@ -103,10 +103,12 @@ def test_gradients_are_finite_on_background_alone_and_absent_inside_a_crowd(form
     _, predictions = predictions_of(form)
     crowd = sample_of([], crowds=np.float32([[0, 0, 40, 48]]), crowd_labels=np.int32([0]))
 
-    def loss(logits, deltas):
-        return LOSSES[form](predictions._replace(logits=logits, deltas=deltas), Objects.of(crowd, 4), FRAME)
+    def loss(logits, deltas, objects):
+        return LOSSES[form](predictions._replace(logits=logits, deltas=deltas), objects, FRAME)
 
-    by_logit, by_delta = jax.jit(jax.grad(loss, (0, 1)))(predictions.logits, predictions.deltas + 100)
+    by_logit, by_delta = jax.jit(jax.grad(loss, (0, 1)))(
+        predictions.logits, predictions.deltas + 100, Objects.of(crowd, 4)
+    )
     by_cell = np.asarray(by_logit).reshape(8, 10, -1)
     assert not np.asarray(by_delta).any()
     assert (by_cell[:6, 7:] > 0).all() and not by_cell[2:4, 2].any() and not by_cell[6:].any()
@@ -124,7 +126,10 @@ def test_the_papers_loss_by_hand():
 def test_targets_in_a_compiled_step_are_those_on_the_host():
     generator = np.random.default_rng(0)
     boxes, sample = random_boxes(generator, 50), sample_of(random_boxes(generator, 5), [0, 1, 2, 1, 0])
-    targets, table = jax.device_get(jax.jit(Objects.of(sample, 8).targets)(boxes)), overlap.iou(boxes, sample.boxes)
+    targets, table = (
+        jax.device_get(jax.jit(Objects.targets)(Objects.of(sample, 8), boxes)),
+        overlap.iou(boxes, sample.boxes),
+    )
     np.testing.assert_allclose(targets.overlaps, table.max(axis=1), atol=1e-6)
     np.testing.assert_array_equal(targets.labels, sample.labels[table.argmax(axis=1)] + 1)
     np.testing.assert_allclose(decode(boxes, targets.deltas), sample.boxes[table.argmax(axis=1)], atol=1e-3)

@@ -14,21 +14,12 @@ from rcnn_jax.boxes import areas
 from rcnn_jax.proposals.files import read_proposals
 from rcnn_jax.recipe import FAST, FASTER
 from rcnn_jax.training.resolve import resolve
-
-
-@pytest.fixture(scope="module")
-def dataset(tmp_path_factory):
-    return write_squares(tmp_path_factory.mktemp("squares"), [2, 3, 0, 4, 1, 3, 2, 4] * 2)
+from rcnn_kernels.overlap import iou
 
 
 @pytest.fixture(scope="module")
 def unseen(tmp_path_factory):
     return write_squares(tmp_path_factory.mktemp("unseen"), [3] * 6, seed=100)
-
-
-@pytest.fixture(scope="module")
-def faster(dataset):
-    return rcnn.train(dataset, FASTER.updated(SMALL), network=LIGHT)
 
 
 def test_faster_rcnn_learns_its_proposals_and_the_classes(faster, unseen):
@@ -45,15 +36,15 @@ def test_faster_rcnn_learns_its_proposals_and_the_classes(faster, unseen):
     ],
     ids=["fast, a regression for each class", "the paper's anchors, a tuned trunk and SVMs"],
 )
-def test_the_other_forms_learn_too(recipe, changes, dataset, unseen):
-    detector = rcnn.train(dataset, recipe.updated(SMALL).updated(changes), network=LIGHT)
+def test_the_other_forms_learn_too(recipe, changes, few_squares, unseen):
+    detector = rcnn.train(few_squares, recipe.updated(SMALL).updated(changes), network=LIGHT)
     assert rcnn.evaluate(detector, unseen).map > 0.8
     is_moved = not np.allclose(detector.weights["cells.weight"], LIGHT.weights["cells.weight"], atol=1e-4)
     assert is_moved == ("trunk" in changes)
     assert detector.recipe.sampling.scales == ((0.7, 1, 1.3) if is_moved else (1,))
 
 
-@pytest.mark.parametrize("shape", [(96, 96), (70, 130)])
+@pytest.mark.parametrize("shape", [(96, 96), (70, 110)])
 def test_one_compiled_function_gives_what_the_stages_do(faster, shape):
     image, *_ = squares(7, 3, shape)
     whole, staged = faster(image, 0.05), faster.detections(faster.score(image), 0.05)
@@ -79,7 +70,8 @@ def test_three_hundred_objects_come_back_and_a_cap_says_when_it_bites(faster, ca
     image, boxes, _ = squares(0, 300, (576, 576), classes=1)
     wide = faster.recipe.updated({"regions.image_side": 576, "tiles.enabled": False})
     enough = replace(faster, recipe=wide.updated({"rpn.top": 1200, "detection.per_class": 1200}))
-    assert len(boxes) == 300 and 295 <= len(enough(image)) <= 305 and not caplog.text
+    found = enough(image, 0.2)
+    assert len(boxes) == 300 and (iou(boxes, found.boxes).max(axis=1) >= 0.5).all() and not caplog.text
     assert len(replace(faster, recipe=wide)(image)) <= faster.recipe.rpn.top
     assert "rpn.top" in caplog.text
 
@@ -101,12 +93,12 @@ def test_the_commands_take_learned_proposals(faster, unseen, tmp_path, capsys):
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
-        ({"regions.method": "warp", "regions.input_side": 32}, "whole image"),
+        ({"regions.method": "warp", "regions.input_side": 64}, "whole image"),
         ({"sampling.per_image": None}, "per_image"),
         ({"loss.box_weight": 0}, "box_weight"),
         ({"finetune.steps": 0, "svm.enabled": True}, "finetune.steps"),
     ],
 )
-def test_settings_that_cannot_learn_are_refused(dataset, changes, message):
+def test_settings_that_cannot_learn_are_refused(few_squares, changes, message):
     with pytest.raises(rcnn.InputError, match=message):
-        rcnn.train(dataset, FASTER.updated(changes), network=LIGHT)
+        rcnn.train(few_squares, FASTER.updated(changes), network=LIGHT)

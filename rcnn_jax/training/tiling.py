@@ -25,6 +25,8 @@ log = logging.getLogger(__name__)
 _LEAST_SLACK, _MOST_SLACK = 1.25, 2.6
 _LEAST_SIDE = 500
 _MEASURED_IMAGES = 16
+# Sharp edges have a detail of 0.5, however few they are.
+_BLURRED = 0.33
 
 
 def boxes_and_sides(dataset: Dataset) -> tuple[np.ndarray, np.ndarray]:
@@ -45,7 +47,8 @@ def suited_tiles(request: TileSettings, dataset: Dataset) -> TileSpec:
     if least_detail is None and request.enabled:
         some = [sample for sample in dataset if len(sample.boxes)]
         some = some[:: len(some) // _MEASURED_IMAGES + 1]
-        least_detail = 0.8 * min(parallel_map(lambda sample: detail(load_image(sample.path), side), some))
+        details = parallel_map(lambda sample: detail(load_image(sample.path), side), some)
+        least_detail = min(0.8 * min(details), _BLURRED)
     return specified(
         TileSpec,
         request,
