@@ -125,10 +125,8 @@ class NeckSettings(Settings):
     """The channels of further layers, which training moves. None: there are none, and the rest has no effect."""
     blocks: Annotated[int, Meta(ge=0, le=16)] = 3
     """Residual blocks of dilated convolutions."""
-    outputs: PositiveCount = 96
-    """The channels of the maps that come out."""
-    zoom: Annotated[int, Meta(ge=1, le=4)] = 2
-    """The maps that come out are this many times finer than the trunk's."""
+    zoom: Annotated[int, Meta(ge=1, le=4)] | None = None
+    """The maps that come out are this many times finer than the trunk's. None: 2 for small objects, or else 1."""
     dropout: Dropout = 0.2
     """The share of the incoming channels that training zeroes."""
 
@@ -409,19 +407,20 @@ PAPER = Recipe(
 
 FAST = QUICK.updated(
     {
-        "neck.width": 192,
-        "regions": {"grid": 6, "samples": 1},
+        "neck.width": 160,
+        "regions": {"grid": 4, "samples": 2},
         "head.channel_dropout": 0.1,
+        "sampling.per_image": 128,
         "loss.box_weight": 1,
-        "finetune": {"batch": 128, "micro_batch": 512},
+        "finetune": {"batch": 256, "micro_batch": 1024},
         "svm.enabled": False,
         "regression.method": "joint",
         "detection": {"nms_iou": 0.45, "voting_iou": 0.6, "vote_temperature": 0.15},
     }
 )
 
-# Half of an image's regions are the network's own proposals, which bring the background. The rest lie around objects.
-FASTER = FAST.updated({"rpn.enabled": True, "sampling": {"foreground_share": 0.5, "near_share": 0.5, "jitter": 32}})
+# Three in four of an image's regions are the network's own proposals, which bring the background. The rest lie around objects.
+FASTER = FAST.updated({"rpn.enabled": True, "sampling": {"foreground_share": 0.75, "near_share": 0.25, "jitter": 32}})
 
 # The paper's path, scaled down to the generated shapes and a narrow AlexNet.
 SHAPES = PAPER.updated(

@@ -32,6 +32,11 @@ class RpnSpec(recipe.RpnSettings):
 
 
 @dataclass(frozen=True, kw_only=True)
+class NeckSpec(recipe.NeckSettings):
+    zoom: PositiveCount
+
+
+@dataclass(frozen=True, kw_only=True)
 class RegionSpec(recipe.RegionSettings):
     image_side: recipe.ImageSide
     input_side: recipe.ImageSide
@@ -73,6 +78,7 @@ class Specification(recipe.Recipe):
     trunk_rate: Factor
     proposals: ProposalSpec
     rpn: RpnSpec
+    neck: NeckSpec
     regions: RegionSpec
     sampling: SamplingSpec
     finetune: SgdSpec

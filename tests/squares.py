@@ -10,7 +10,7 @@ from rcnn_jax.networks import Architecture, Conv, GridPool
 LIGHT = rcnn.load_network(Architecture("light", (Conv("cells", 16, 8, 8, 0),), (GridPool("pool5"),)), None)
 SMALL = {
     "regions": {"image_side": 96, "grid": 3},
-    "neck": {"width": 16, "blocks": 1, "outputs": 16, "dropout": 0},
+    "neck": {"width": 16, "blocks": 1, "dropout": 0},
     "rpn": {"top": 24, "width": 16},
     "head.width": 32,
     "sampling.per_image": 16,

@@ -43,7 +43,7 @@ def test_the_commands_run(workspace):
 
 
 @pytest.mark.example
-@pytest.mark.parametrize("page", ["docs/api.md", "docs/video-and-labels.md", "README.md"])
+@pytest.mark.parametrize("page", ["docs/api.md", "docs/family.md", "docs/video-and-labels.md", "README.md"])
 def test_the_python_runs(workspace, page):
     names = {}
     exec(compile("\n".join(blocks(page, "python")), page, "exec"), names)

@@ -31,10 +31,10 @@ def aligned(maps, boxes, grid, samples):
     return np.asarray(pool(maps, frame.windows(boxes))).reshape(len(boxes), grid, grid, -1)
 
 
-@pytest.mark.parametrize("samples", [1, 2])
-def test_roi_align_is_that_of_the_onnx_standard(samples):
+@pytest.mark.parametrize(("samples", "rows"), [(1, 7), (2, 7), (2, 120)], ids=["1", "2", "large maps"])
+def test_roi_align_is_that_of_the_onnx_standard(samples, rows):
     generator = np.random.default_rng(0)
-    maps, boxes = generator.normal(size=(7, 9, 2)).astype("f"), random_boxes(generator, 12, 16) - 2
+    maps, boxes = generator.normal(size=(rows, 9, 2)).astype("f"), random_boxes(generator, 12, 16) - 2
     options = {"output_height": 3, "output_width": 3, "sampling_ratio": samples}
     node = helper.make_node("RoiAlign", ["x", "boxes", "images"], ["y"], **options)
     inputs = {"x": maps.transpose(2, 0, 1)[None], "boxes": boxes, "images": np.zeros(12, int)}
@@ -63,7 +63,7 @@ def test_generalised_iou_and_smooth_l1_by_hand():
 
 
 def test_zoom_puts_each_cells_quarters_where_the_cell_lies():
-    zoom, x = Zoom("zoom", 3, 2), np.zeros((1, 3, 4, 5), "f")
+    zoom, x = Zoom("zoom", 2), np.zeros((1, 3, 4, 5), "f")
     x[0, 1, 2] = 1
     y = np.asarray(zoom(initialise(zoom.weight_shapes(x.shape), 0), x))[0, ..., 0]
     assert np.argwhere(y).tolist() == [[2, 4], [2, 5], [3, 4], [3, 5]] and len(np.unique(y)) == 5

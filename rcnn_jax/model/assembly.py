@@ -12,10 +12,10 @@ from rcnn_jax.networks.neck import trainable_neck
 from rcnn_jax.networks.shared_trunk import SharedTrunk
 from rcnn_jax.proposals.presets import spelt_out
 from rcnn_jax.proposals.sources import OwnProposer, SelectiveSearch
-from rcnn_jax.recipe import Crop, NeckSettings, ProposalSettings
+from rcnn_jax.recipe import Crop, ProposalSettings
 from rcnn_jax.regions import Align, Pool, Roi, Warp
 from rcnn_jax.regions.canvas import FULL_SIZE, Canvas, PaddedCanvas
-from rcnn_jax.specification import RegionSpec, Specification
+from rcnn_jax.specification import NeckSpec, RegionSpec, Specification
 
 
 def assemble(base: Architecture, spec: Specification, classes: int) -> Model:
@@ -38,9 +38,9 @@ def assemble(base: Architecture, spec: Specification, classes: int) -> Model:
     return model
 
 
-def _image_layers(base: Architecture, neck: NeckSettings) -> tuple[Layer, ...]:
+def _image_layers(base: Architecture, neck: NeckSpec) -> tuple[Layer, ...]:
     projection = (Neck("neck", neck.channels, root=not base.signed),) if neck.channels else ()
-    trainable = trainable_neck(neck.width, neck.blocks, neck.outputs, neck.zoom, neck.dropout) if neck.width else ()
+    trainable = trainable_neck(neck.width, neck.blocks, neck.zoom, neck.dropout) if neck.width else ()
     return SharedTrunk.of(base), *projection, *trainable
 
 

@@ -13,17 +13,17 @@ from rcnn_jax.networks.transformer import LayerNorm
 _BRANCH = 0.5
 
 
-def trainable_neck(width: int, blocks: int, outputs: int, zoom: int, channel_dropout: float) -> tuple[Layer, ...]:
+def trainable_neck(width: int, blocks: int, zoom: int, channel_dropout: float) -> tuple[Layer, ...]:
     def context(number: int) -> Context:
         name, reach = f"context{number + 1}", 2 ** (number % 3)
-        gather = Conv(f"{name}.gather", max(width // 3, 1), pad=reach, dilation=reach)
+        gather = Conv(f"{name}.gather", min(width, 64), pad=reach, dilation=reach)
         return Context(name, (gather, Conv(f"{name}.spread", width, size=1, pad=0, relu=False)))
 
     return (
         ChannelDropout("neck_dropout", dropout=channel_dropout),
         Conv("lateral", width, size=1, pad=0, relu=False),
         *map(context, range(blocks)),
-        Zoom("zoom", outputs, zoom),
+        *[Zoom("zoom", zoom)] * (zoom > 1),
         LayerNorm("neck_norm"),
     )
 
@@ -51,16 +51,14 @@ class Context(ResidualBlock):
 class Zoom(Layer):
     """Finer maps: splits each cell into `factor` x `factor`. A cell's features know what lies where inside it."""
 
-    channels: int
     factor: int
 
     def __call__(self, weights: Weights, x: Array) -> Array:
         count, rows, columns, _ = x.shape
-        y = affine(x, weights[f"{self.name}.weight"], weights[f"{self.name}.bias"])
-        common, own = y[:, :, None, :, None, : self.channels], y[..., self.channels :]
+        own = affine(x, weights[f"{self.name}.weight"], weights[f"{self.name}.bias"])
         own = own.reshape(count, rows, columns, self.factor, self.factor, -1).swapaxes(2, 3)
-        return (common + _BRANCH * own).reshape(count, rows * self.factor, columns * self.factor, -1)
+        return (x[:, :, None, :, None] + _BRANCH * own).reshape(count, rows * self.factor, columns * self.factor, -1)
 
     def weight_shapes(self, input_shape: Shape) -> dict[str, Shape]:
-        outputs = (1 + self.factor**2) * self.channels
+        outputs = self.factor**2 * input_shape[-1]
         return {f"{self.name}.weight": (outputs, input_shape[-1]), f"{self.name}.bias": (outputs,)}

@@ -3,9 +3,12 @@
 from dataclasses import dataclass
 
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, nn
 
-from rcnn_jax.regions.pooling import Pool
+from rcnn_jax.regions.pooling import Pool, weighted_sums
+
+# Looking a cell up costs about as much as multiplying by this many.
+_LOOK_UP = 64
 
 
 @dataclass(frozen=True)
@@ -20,6 +23,10 @@ class Align(Pool):
     def __call__(self, maps: Array, windows: Array) -> Array:
         rows, row_shares = self._taps(windows[..., 1::2], maps.shape[0])
         columns, column_shares = self._taps(windows[..., 0::2], maps.shape[1])
+        if maps.shape[0] * maps.shape[1] <= _LOOK_UP * rows.shape[2] ** 2:
+            by_row = (nn.one_hot(rows, maps.shape[0]) * row_shares[..., None]).sum(axis=2)
+            by_column = (nn.one_hot(columns, maps.shape[1]) * column_shares[..., None]).sum(axis=2)
+            return weighted_sums(maps, by_row, by_column)
         cells = rows[:, :, None, :, None] * maps.shape[1] + columns[:, None, :, None, :]
         shares = row_shares[:, :, None, :, None] * column_shares[:, None, :, None, :]
         values = maps.reshape(-1, maps.shape[2]).at[cells].get(mode="promise_in_bounds")

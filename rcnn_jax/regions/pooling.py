@@ -68,14 +68,19 @@ class Pool(Roi):
         rows = bin_overlaps(windows[..., 1::2], self.grid, maps.shape[0])
         columns = bin_overlaps(windows[..., 0::2], self.grid, maps.shape[1])
         area = jnp.prod(windows[:, 0, 2:] - windows[:, 0, :2], axis=1, keepdims=True) / self.grid**2
-        # One product pools every bin, and so its gradient is one product too.
-        shares = rows[:, :, None, :, None] * columns[:, None, :, None, :]
-        sums = jnp.einsum("nijyx,yxc->nijc", shares, maps.astype(shares.dtype), precision=EXACT)
-        return sums.reshape(len(windows), self.grid**2 * maps.shape[2]) / jnp.maximum(area, LEAST_AREA)
+        return weighted_sums(maps, rows, columns) / jnp.maximum(area, LEAST_AREA)
 
     def pictures(self, image: np.ndarray, boxes: np.ndarray) -> np.ndarray:
         warp = Warp(FULL_SIZE, Normalise("input", _GREY, (1, 1, 1)), _PICTURE_SIDE, 0, "stretch")
         return warp.pictures(image, grow(boxes, self.margin))
+
+
+def weighted_sums(maps: Array, rows: Array, columns: Array) -> Array:
+    """`(N, grid x grid x channels)`, from each row's and each column's share in each bin, `(N, grid, cells)`."""
+    # One product pools every bin, and so its gradient is one product too.
+    shares = rows[:, :, None, :, None] * columns[:, None, :, None, :]
+    sums = jnp.einsum("nijyx,yxc->nijc", shares, maps.astype(shares.dtype), precision=EXACT)
+    return sums.reshape(len(sums), math.prod(sums.shape[1:]))
 
 
 def bin_overlaps(spans: Array, grid: int, cells: int) -> Array:

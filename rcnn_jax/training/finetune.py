@@ -25,7 +25,7 @@ from rcnn_jax.training.region_table import region_examples
 from rcnn_jax.training.sampling import TYPICAL_DELTAS
 from rcnn_jax.training.sgd import Problem, descend
 from rcnn_jax.training.statistics import neck_weights, pool5_weights
-from rcnn_jax.training.whole_images import ImageLoss, Plan, image_examples
+from rcnn_jax.training.whole_images import OWN_EACH, ImageLoss, Plan, image_examples
 
 
 @dataclass(frozen=True)
@@ -101,7 +101,9 @@ def _problem(view: CorpusView, settings: FineTuning, regions: Examples) -> tuple
     each, roi = cast(int, sampling.per_image), cast(Pool, model.roi)
     rpn = model.proposer if isinstance(model.proposer, ProposalNetwork) else None
     sgd = replace(sgd, batch=max(sgd.batch // each, 1), micro_batch=max(sgd.micro_batch // each, 1))
-    examples = image_examples(view, roi, sampling, Plan(sgd.batch, each // 2 if rpn else each, depth), settings.seed)
+    examples = image_examples(
+        view, roi, sampling, Plan(sgd.batch, each // (1 + OWN_EACH) if rpn else each, depth), settings.seed
+    )
     return Problem(layers, sgd, model.precision, settings.seed, ImageLoss(moving, rpn, roi, loss)), examples
 
 

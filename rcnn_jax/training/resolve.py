@@ -20,6 +20,8 @@ from rcnn_jax.specification import ProposalSpec, SgdSpec, Specification, specifi
 from rcnn_jax.training.tiling import boxes_and_sides, suited_tiles
 
 _VOC_BOXES = 7500
+# In pixels on the canvas: between two and three of a trunk's cells.
+_SMALL_OBJECT = 40
 
 
 def resolve(request: Recipe, dataset: Dataset, base: Network) -> Specification:
@@ -43,6 +45,7 @@ def resolve(request: Recipe, dataset: Dataset, base: Network) -> Specification:
         "rpn.sizes": anchor_sizes(dataset, side, (15, 50, 85) if has_anchors else (50,)),
         "rpn.ratios": (0.5, 1, 2) if has_anchors else (1,),
         "rpn.top": min(round_up(4 * max(len(sample.boxes) for sample in dataset), 300), 3000),
+        "neck.zoom": 2 if anchor_sizes(dataset, side, [25])[0] < _SMALL_OBJECT else 1,
         "regions.image_side": side,
         "regions.input_side": architecture.side,
         "sampling.scales": (0.7, 1, 1.3) if is_shared and trunk == "tuned" else (1,),

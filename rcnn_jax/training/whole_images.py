@@ -29,7 +29,9 @@ from rcnn_jax.training.sampling import Targets, draw_regions, quotas
 from rcnn_jax.training.sgd import Problem
 from rcnn_jax.training.views import View, views_of
 
-_CANDIDATES_EACH = 12
+OWN_EACH = 3
+"""With learned proposals, an image has this many of them for each region that is drawn around its objects."""
+_CANDIDATES_EACH = 5
 
 
 class Plan(NamedTuple):
@@ -81,7 +83,7 @@ class ImageLoss:
         if self.rpn:
             predictions = self.rpn.predict(weights, scene.maps, scene.frame)
             loss = self.rpn.settings.weight * LOSSES[self.rpn.settings.form](predictions, objects, scene.frame)
-            boxes = jnp.vstack([boxes, _own_proposals(self.rpn, predictions, scene.frame, len(boxes), key)])
+            boxes = jnp.vstack([boxes, _own_proposals(self.rpn, predictions, scene.frame, OWN_EACH * len(boxes), key)])
         targets = objects.targets(boxes)
         counts = (targets.overlaps >= self.of_regions.foreground_iou) | ~objects.in_crowd(boxes)
         return loss, self.roi(scene.maps, self.roi.windows_on_canvas(boxes, scene.frame)), targets, counts / len(boxes)
