@@ -127,7 +127,7 @@ class NeckSettings(Settings):
     """Residual blocks of dilated convolutions."""
     zoom: Annotated[int, Meta(ge=1, le=4)] | None = None
     """The maps that come out are this many times finer than the trunk's. None: 2 for small objects, or else 1."""
-    dropout: Dropout = 0.2
+    dropout: Dropout = 0.1
     """The share of the incoming channels that training zeroes."""
 
 
@@ -411,7 +411,6 @@ FAST = QUICK.updated(
         "regions": {"grid": 4, "samples": 2},
         "head.channel_dropout": 0.1,
         "sampling.per_image": 128,
-        "loss.box_weight": 1,
         "finetune": {"batch": 256, "micro_batch": 1024},
         "svm.enabled": False,
         "regression.method": "joint",
@@ -419,7 +418,7 @@ FAST = QUICK.updated(
     }
 )
 
-# Three in four of an image's regions are the network's own proposals, which bring the background. The rest lie around objects.
+# Most of an image's regions are the network's own proposals, which bring the background. The rest lie around objects.
 FASTER = FAST.updated({"rpn.enabled": True, "sampling": {"foreground_share": 0.75, "near_share": 0.25, "jitter": 32}})
 
 # The paper's path, scaled down to the generated shapes and a narrow AlexNet.

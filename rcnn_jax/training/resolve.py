@@ -38,7 +38,7 @@ def resolve(request: Recipe, dataset: Dataset, base: Network) -> Specification:
     side = request.regions.image_side or (image_side(dataset, architecture) if is_shared else 1024)
     optimiser, has_anchors = suited_optimiser(request.finetune), request.rpn.form == "anchors"
     # New image layers learn from two images a step, and need longer than a head alone.
-    steps = (10_000 / scarcity**0.5, 600) if is_shared and request.neck.width else (8000 / scarcity**0.75, 300)
+    steps = (12_000 / scarcity**0.5, 600) if is_shared and request.neck.width else (8000 / scarcity**0.75, 300)
     suited = {
         "trunk": trunk,
         "trunk_rate": (0.001 if optimiser == "momentum" else 0.01) if request.head.width else 1,
