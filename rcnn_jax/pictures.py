@@ -1,10 +1,10 @@
 """Boxes drawn on images."""
 
-import colorsys
 import io
 import math
 from collections.abc import Mapping, Sequence
 from functools import cache
+from itertools import product
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -21,7 +21,12 @@ if TYPE_CHECKING:
     from rcnn_jax.detections import Detections
 
 Colour = tuple[int, int, int]
-WHITE, RED, GREEN = (255, 255, 255), (255, 92, 80), (80, 230, 110)
+WHITE, RED, GREEN, YELLOW = (255, 255, 255), (255, 92, 80), (80, 230, 110), (255, 214, 10)
+# Each is as far as can be, by CIEDE2000, from white and from those before it, among colours that black text shows on.
+_PALETTE = (
+    "fd3 c1f e30 095 08c f9b 3f0 973 0dd bbf fa7 e26 ac9 87a 7cf 890 "
+    "099 0fb e8f d90 b76 78f ffb 3b0 f3b bd2 fcf cb7 d72 b79 4b9 f77"
+)
 _PREVIEW_SIDE = 560
 
 
@@ -45,9 +50,10 @@ class Preview(NamedTuple):
 
 
 def class_colour(label: int) -> Colour:
-    """Steps of the golden angle keep the hues of any number of classes apart."""
-    red, green, blue = colorsys.hsv_to_rgb((0.13 + label * 0.618034) % 1, 0.62, 1)
-    return round(255 * red), round(255 * green), round(255 * blue)
+    """A colour that is easily told from those of the other classes. After 32 classes they repeat."""
+    colours = _PALETTE.split()
+    red, green, blue = (17 * int(digit, 16) for digit in colours[label % len(colours)])
+    return red, green, blue
 
 
 def draw(image: ImageLike, detections: "Detections") -> np.ndarray:
@@ -68,19 +74,33 @@ def draw_boxes(
     captions: Sequence[str] = (),
     width: int | None = None,
 ) -> np.ndarray:
-    """Earlier boxes are drawn on top, and captions above all boxes."""
+    """Earlier boxes are drawn on top. No caption covers another: one that finds no room on its box is left out."""
     picture = Image.fromarray(image)
     pen, font = ImageDraw.Draw(picture), _font(max(11, max(picture.size) // 42))
     for (x1, y1, x2, y2), colour in reversed(list(zip(boxes.tolist(), colours, strict=True))):
         corners = x1, y1, max(x2 - 1, x1), max(y2 - 1, y1)
         pen.rectangle(corners, outline=colour, width=width or max(2, max(picture.size) // 250))
-    for box, colour, caption in reversed(list(zip(boxes.tolist(), colours, captions, strict=False))):
+    taken = np.zeros(image.shape[:2], bool)
+    for box, colour, caption in zip(boxes.tolist(), colours, captions, strict=False):
         text = " ".join(caption.split())
-        length, height = font.getlength(text) + 6, font.size * 1.3
-        left, top = max(min(box[0], picture.width - length), 0), box[1] - height if box[1] >= height else box[1]
-        pen.rectangle((left, top, left + length, top + height), fill=colour)
-        pen.text((left + 3, top + height / 2), text, "black", font, anchor="lm")
+        length, height = math.ceil(font.getlength(text)) + 6, round(font.size * 1.3)
+        if place := _take_room(taken, box, length, height):
+            left, top = place
+            pen.rectangle((left, top, left + length - 1, top + height - 1), fill=colour)
+            pen.text((left + 3, top + height / 2), text, "black", font, anchor="lm")
     return np.asarray(picture)
+
+
+def _take_room(taken: np.ndarray, box: Sequence[float], length: int, height: int) -> tuple[int, int] | None:
+    """The top left of the first free place for a caption at one of the box's corners, which is then marked as taken."""
+    x1, y1, x2, y2 = map(int, box)
+    for x, y in product((x1, x2 - length), (y1 - height, y1, y2 - height, y2)):
+        left, top = max(min(x, taken.shape[1] - length), 0), max(min(y, len(taken) - height), 0)
+        room = taken[top : top + height, left : left + length]
+        if not room.any():
+            room[:] = True
+            return left, top
+    return None
 
 
 def thumbnail(

@@ -2,20 +2,25 @@
 
 import shutil
 from dataclasses import replace
+from itertools import combinations
+from types import SimpleNamespace
 
 import jax
 import numpy as np
 import pytest
 from annotation_writers import voc_xml, write
 from helpers import detections_of, rcnn, rcnn_json, sample_of
+from skimage.color import deltaE_ciede2000, rgb2lab
 
 import rcnn_jax
 from rcnn_jax.boxes import areas
 from rcnn_jax.detector import ScoredRegions, decide
 from rcnn_jax.evaluation import diagnosis
+from rcnn_jax.explain.evidence import truth_views
+from rcnn_jax.explain.trace import Trace
 from rcnn_jax.networks import forward
 from rcnn_jax.networks.architecture import up_to
-from rcnn_jax.pictures import sample_photograph
+from rcnn_jax.pictures import class_colour, draw_boxes, sample_photograph
 from rcnn_jax.specification import DetectionSpec
 from rcnn_jax.studies.units import find_units, model_for
 from rcnn_kernels.overlap import iou
@@ -101,12 +106,12 @@ def test_units_shows_the_strongest_regions_after_nms(scenes, tiny_model, tiny_de
     assert list(units) == ["2,3,3", "5,0,1"]
     best, image = units["5,0,1"][0], rcnn_jax.load_image(scenes / "images" / f"{units['5,0,1'][0]['id']}.png")
     maps = rcnn_jax.region_features(
-        tiny_detector.network, image, rcnn_jax.propose(image, top=16).boxes, "conv3", context=4
+        tiny_detector.network, image, tiny_detector.propose(image).boxes[:16], "conv3", context=4
     )
     assert maps.reshape(-1, 48, 6, 6)[:, 5, 0, 1].max() == pytest.approx(best["activation"], rel=1e-4)
     same_image = np.float32([one["box"] for one in units["5,0,1"] if one["id"] == best["id"]])
     assert np.triu(iou(same_image, same_image), 1).max() <= 0.1
-    assert open_page(tmp_path / "units.html").locator("figure").count() == 32
+    assert open_page(tmp_path / "units.html").locator(".responses figure").count() == 32
     assert (
         rcnn("units", scenes / "images", "--out", tmp_path / "units.html", "--model", tiny_model, "--units", "999") == 1
     )
@@ -125,20 +130,67 @@ def test_a_units_receptive_field_is_where_its_gradient_is():
     assert unit.field == (columns.min(), rows.min(), columns.max() + 1, rows.max() + 1)
 
 
+def misses(objects, labels, proposals, scores, deltas=0, shown=slice(None), **settings):
+    """The stage and the evidence of each object that is missed, with one class "a" and a threshold of 0."""
+    deltas = np.zeros((len(proposals), 1, 4), np.float32) + np.float32(deltas)
+    scored = ScoredRegions((10, 100), np.float32(proposals), np.float32(scores)[:, None], deltas)
+    recipe = SimpleNamespace(detection=DetectionSpec(**{"per_class": 100, "threshold": 0} | settings))
+    decisions = decide(scored, recipe.detection)
+    whole, detector = decisions.detections(("a",), 0), SimpleNamespace(classes=("a",), threshold=0, recipe=recipe)
+    traced, image = Trace(scored, decisions, whole[shown], {}, whole, 0, None), np.zeros((10, 100, 3), np.uint8)
+    views = truth_views(image, 100, sample_of(objects, labels), ("a", "b"), traced, detector)
+    return [f"{stage}: {text}" for _, stage, text, _ in views["misses"]]
+
+
 def test_each_miss_is_blamed_on_the_stage_that_lost_it():
-    objects = np.float32(
-        [[0, 0, 10, 10], [4, 0, 14, 10], [30, 0, 40, 10], [50, 0, 60, 10], [80, 0, 90, 10], [0, 0, 5, 5]]
-    )
-    deltas = np.zeros((4, 1, 4), np.float32)
+    objects = [[0, 0, 10, 10], [4, 0, 14, 10], [30, 0, 40, 10], [50, 0, 60, 10], [80, 0, 90, 10], [30, 0, 34, 10]]
+    deltas = np.zeros((4, 1, 4))
     deltas[3, 0, 0] = 0.8
-    decisions = decide(
-        ScoredRegions((10, 100), objects[:4], np.float32([[2], [1], [-1], [1]]), deltas),
-        DetectionSpec(per_class=100, threshold=0),
+    assert misses([*objects, [0, 0, 5, 5]], [0] * 6 + [1], objects[:4], [2, 1, -1, 1], deltas) == [
+        "NMS: A good box (white, IoU 1.00) scores 1.000, but gives way to one that scores 2.000 (yellow). "
+        "The two have an IoU of 0.43.",
+        "scores: Of the proposals on it, the best (white, IoU 1.00) scores -1.000, under the threshold of 0.000.",
+        "regression: Regression moves a well-scored box from an IoU of 1.00 (white) to 0.11 (yellow).",
+        "proposals: No proposal touches it.",
+        "proposals: The closest proposal (white) has an IoU of only 0.40.",
+        "unknown class: The model has no such class.",
+    ]
+
+
+@pytest.mark.parametrize(
+    ("changes", "stage", "evidence"),
+    [
+        ({"per_class": 1}, "scores", "scores 1.000, but is not among the class's best 1."),
+        ({"nms": lambda _, scores: np.where(scores > 1, scores, -np.inf)}, "NMS", "1.000, but your NMS removes it."),
+        ({"nms": lambda _, scores: scores - 1.5}, "NMS", "your NMS lowers that to -0.500, under the threshold."),
+        ({"voting_iou": 0, "vote_temperature": 1}, "regression", "Voting moves a well-scored box from an IoU of 1.00"),
+        ({"shown": slice(1)}, "tiles", "The whole image's view finds it"),
+    ],
+)
+def test_the_rarer_ways_to_lose_an_object(changes, stage, evidence):
+    boxes = [[0, 0, 10, 10], [50, 0, 60, 10]]
+    (miss,) = misses(boxes[1:], [0], boxes, [2, 1], **changes)
+    assert miss.startswith(stage) and evidence in miss
+
+
+def test_one_box_finds_only_one_of_two_objects():
+    (miss,) = misses([[0, 0, 10, 10], [2, 0, 12, 10]], [0, 0], [[0, 0, 10, 10]], [1])
+    assert miss.startswith(
+        "NMS: A good box (white, IoU 0.66) scores 1.000 and is kept, but it lies closer to another a"
     )
-    fates = diagnosis.fates(
-        sample_of(objects, [0] * 5 + [1]), ("a", "b"), objects[:4], decisions, decisions.detections(("a",), 0), 0
-    )
-    assert fates == ["found", "NMS", "scores", "regression", "proposals", "unknown class"]
+
+
+def test_no_caption_covers_another():
+    colours, boxes = list(map(class_colour, range(12))), np.float32([[40, 30, 250, 200]] * 12)
+    picture = draw_boxes(np.zeros((240, 320, 3), np.uint8), boxes, colours, ["cat"] * 12)
+    # The first box hides the others, so all that shows of their colours is their captions.
+    shown = [(picture == colour).all(axis=2).sum() for colour in colours[1:]]
+    assert shown[0] > 0 and shown == [shown[0]] * 7 + [0] * 4
+
+
+def test_twenty_classes_differ_in_colour():
+    colours = rgb2lab(np.array([class_colour(label) for label in range(20)]) / 255)
+    assert min(deltaE_ciede2000(a, b) for a, b in combinations(colours, 2)) > 15
 
 
 def test_kinds_of_false_positive():

@@ -32,7 +32,7 @@ def units(
     """Show a network's first filters, and the regions of the input images that activate some units most.
 
     Args:
-        model: Look into this detector, in place of --network.
+        model: Look into this detector, on its own proposals, in place of --network.
         weights: The network's weights; or a local copy of the model's published base weights.
         layer: None: the trunk's last.
         units: Each a channel, at the centre of the map; or channel,row,column.
@@ -55,8 +55,8 @@ def units(
     layer = layer or subject.architecture.trunk[-1].name
     probe = model_for(layer, subject, detector.model if detector else None)
     chosen = find_units(probe, units)
-    responses = top_responses(probe, subject.weights, chosen, files, store, top)
-    write_units(out, subject, probe, chosen, responses)
+    responses = top_responses(probe, subject.weights, chosen, files, store, top, detector)
+    write_units(out, subject, probe, chosen, responses, top, detector)
     best = {
         unit.name: [{"id": one.file.id, "activation": one.activation, "box": one.box.tolist()} for one in some]
         for unit, some in zip(chosen, responses, strict=True)

@@ -2,12 +2,13 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
 from rcnn_jax.datasets import Dataset, Sample
 from rcnn_jax.detections import Detections
-from rcnn_jax.detector import Decisions
+from rcnn_jax.detector import Decisions, ScoredRegions
 from rcnn_jax.errors import InputError
 from rcnn_jax.evaluation.intervals import Estimate, image_weights
 from rcnn_jax.evaluation.matching import Outcome, match
@@ -22,8 +23,9 @@ FATES = {
     "unknown class": "the model has no such class",
     "proposals": "no proposal overlaps it by 0.5",
     "scores": "its proposals score under the threshold, or are not among the class's best in the image",
-    "regression": "a proposal scores well, but is moved off it",
-    "NMS": "a good box gives way to a better-scored one, or is counted for a neighbouring object",
+    "regression": "a proposal scores well, but regression or voting moves it off the object",
+    "NMS": "a good box is suppressed, or is counted for a neighbouring object",
+    "tiles": "it is found in the whole image, and lost when the tiles' detections are merged in",
 }
 
 _VOC_GROUPS = (
@@ -31,6 +33,17 @@ _VOC_GROUPS = (
     ("bird", "cat", "cow", "dog", "horse", "person", "sheep"),
     ("chair", "diningtable", "sofa"),
 )
+
+
+class Fate(NamedTuple):
+    """What became of an object, and the evidence if it was lost."""
+
+    stage: str
+    """A key of `FATES`."""
+    proposal: int | None = None
+    """The proposal that came nearest to finding it."""
+    place: int | None = None
+    """That proposal's position in its class's `Decisions`, if it scored well."""
 
 
 def similar_classes(dataset: Dataset, groups: Sequence[Sequence[str]] = ()) -> np.ndarray:
@@ -55,32 +68,47 @@ def false_kinds(detections: Detections, sample: Sample, similar: np.ndarray) -> 
 def fates(
     sample: Sample,
     classes: Sequence[str],
-    proposals: np.ndarray,
+    scored: ScoredRegions,
     decisions: Decisions,
     shown: Detections,
     threshold: float,
-) -> list[str]:
-    """For each object, a key of `FATES`. `classes` are the sample's, and `shown` the detections over the threshold."""
-    easy = replace(sample, difficult=np.zeros_like(sample.difficult))
-    _, found = match(shown.with_classes(classes), easy)
+) -> list[Fate]:
+    """Each object's fate. `classes` are the sample's.
 
-    def fate(index: int) -> str:
+    `shown` is what the detector returns at the threshold, with its tiles. The stages are those of the whole image.
+    """
+    easy = replace(sample, difficult=np.zeros_like(sample.difficult))
+    views = shown, decisions.detections(shown.classes, threshold)
+    found, found_whole = (match(view.with_classes(classes), easy)[1] for view in views)
+    confident = peak_scores(scored, decisions) >= threshold
+
+    def fate(index: int) -> Fate:
         name = classes[sample.labels[index]]
         if index in found or name not in shown.classes:
-            return "found" if index in found else "unknown class"
-
-        def cover(boxes: np.ndarray) -> np.ndarray:
-            return iou(boxes, sample.boxes[[index]])[:, 0] >= 0.5
-
+            return Fate("found" if index in found else "unknown class")
+        if index in found_whole:
+            return Fate("tiles")
         label = shown.classes.index(name)
-        confident = decisions.scores[label] >= threshold
-        if (confident & cover(decisions.final[label])).any():
-            return "NMS"
-        if (confident & (cover(proposals[decisions.regions[label]]) | cover(decisions.regressed[label]))).any():
-            return "regression"
-        return "scores" if cover(proposals).any() else "proposals"
+        return _loss(sample.boxes[[index]], label, scored, decisions, confident[label])
 
     return [fate(index) for index in range(len(sample.boxes))]
+
+
+def peak_scores(scored: ScoredRegions, decisions: Decisions) -> np.ndarray:
+    """`(classes, M)`: the higher of each region's scores before and after NMS, as a user's own NMS changes them."""
+    return np.maximum(np.take_along_axis(scored.scores.T, decisions.regions, axis=1), decisions.scores)
+
+
+def _loss(box: np.ndarray, label: int, scored: ScoredRegions, decisions: Decisions, confident: np.ndarray) -> Fate:
+    """An object is lost by the last stage that was given a good box for it."""
+    overlaps, regions = iou(box, scored.boxes)[0], decisions.regions[label]
+    regressed, final = (iou(box, boxes[label])[0] >= 0.5 for boxes in (decisions.regressed, decisions.final))
+    for stage, is_good in (("NMS", final), ("regression", regressed | (overlaps[regions] >= 0.5))):
+        if places := np.flatnonzero(confident & is_good).tolist():
+            return Fate(stage, int(regions[places[0]]), places[0])
+    if (overlaps >= 0.5).any():
+        return Fate("scores", int(np.where(overlaps >= 0.5, scored.scores[:, label], -np.inf).argmax()))
+    return Fate("proposals", int(overlaps.argmax()) if overlaps.any() else None)
 
 
 def map_by_range(

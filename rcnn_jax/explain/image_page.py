@@ -5,24 +5,22 @@ from typing import Any
 
 import numpy as np
 
-from rcnn_jax.boxes import rescale
 from rcnn_jax.datasets import Dataset, Sample
 from rcnn_jax.detections import Detections
 from rcnn_jax.detector import Detector
 from rcnn_jax.errors import InputError
-from rcnn_jax.evaluation.diagnosis import FATES, fates
-from rcnn_jax.explain import search_views
+from rcnn_jax.explain.decision_views import decision_views, score_views, tile_views
+from rcnn_jax.explain.evidence import truth_views
+from rcnn_jax.explain.learned import objectness_picture
 from rcnn_jax.explain.pages import write_page
+from rcnn_jax.explain.search_views import search_views
 from rcnn_jax.explain.trace import Trace, trace
-from rcnn_jax.images import fitted_shape, load_image, resize, shrink
-from rcnn_jax.pictures import GREEN, RED, WHITE, captions_of, class_colour, mean_colours, save_picture, strip, thumbnail
-from rcnn_jax.proposals import Hierarchy, hierarchies
-from rcnn_jax.proposals.presets import preset_of
+from rcnn_jax.images import load_image, shrink
+from rcnn_jax.pictures import captions_of, class_colour, mean_colours, save_picture, strip, thumbnail
+from rcnn_jax.proposals.sources import SelectiveSearch
 from rcnn_jax.storage import check_replaceable, file_digest
-from rcnn_kernels.overlap import iou
 
 _SIDE = 520
-_REGIONS = 12
 
 
 def explain(
@@ -36,33 +34,26 @@ def explain(
         check_replaceable(path)
     image = load_image(image_path)
     sample = None if dataset is None else _sample_of(image_path, dataset)
-    traced = trace(detector, image)
-    if not len(traced.scored.boxes):
-        raise InputError(f"{image_path}: the model proposes no box in it, so there is nothing to explain")
-    working = shrink(image, detector.recipe.proposals.side)
-    (tree,) = hierarchies(working, preset_of(detector.recipe.proposals).strategies[:1])
-    found, boxes = traced.detections, traced.scored.boxes
+    traced, proposer = trace(detector, image), detector.model.proposer
+    search = search_views(image, proposer.settings) if isinstance(proposer, SelectiveSearch) else None
+    has_proposals = len(traced.scored.boxes) > 0
     write_page(
         page,
         "image.html",
         name=image_path.name,
         detector=detector,
         traced=traced,
-        result=_detections(image, 2 * _SIDE, found),
-        truth=_truth(image, sample, dataset.classes, traced, detector) if sample and dataset else None,
-        spaces=search_views.colour_spaces(working),
-        segmentations=[
-            (text, shrink(view, _SIDE)) for text, view in search_views.segmentations(working, tree.strategy.space)
-        ],
-        textures=search_views.texture_responses(working),
-        strategy=tree.strategy,
-        replay=search_views.replay(working, tree),
-        ranked=[(f"the first {min(top, len(boxes))}", _proposals(image, boxes[:top])) for top in (10, 50, 200)],
-        regions=_regions(image, traced, detector),
-        **_moves(image, traced, detector),
+        photograph=shrink(image, 2 * _SIDE),
+        result=_detections(image, 2 * _SIDE, traced.detections),
+        truth=truth_views(image, _SIDE, sample, dataset.classes, traced, detector) if sample and dataset else None,
+        search=search,
+        objectness=traced.learned and objectness_picture(image, traced.learned, _SIDE),
+        regions=score_views(image, traced, detector) if has_proposals else None,
+        steps=decision_views(traced, detector) if has_proposals else None,
+        tiles=tile_views(traced, detector),
     )
     if figure:
-        save_picture(figure, _stages(image, working, tree, traced))
+        save_picture(figure, _stages(image, search, traced))
     return traced
 
 
@@ -78,73 +69,18 @@ def _detections(image: np.ndarray, side: int, found: Detections) -> np.ndarray:
     return thumbnail(image, side, found.boxes, [class_colour(n) for n in found.labels], captions_of(found))
 
 
-def _proposals(image: np.ndarray, boxes: np.ndarray) -> np.ndarray:
-    return thumbnail(
-        image, _SIDE, boxes, [class_colour(rank) for rank in range(len(boxes))], width=1 + (len(boxes) <= 10)
+def _stages(image: np.ndarray, search: dict[str, Any] | None, traced: Trace) -> np.ndarray:
+    boxes, pictures = traced.scored.boxes, {}
+    if search:
+        tree = search["tree"]
+        later = tree.labels_after(max(len(tree.children) - 24, 0))
+        for caption, labels in {"segments": tree.labels, "merged regions": later}.items():
+            pictures[caption] = thumbnail(mean_colours(search["working"], labels), _SIDE, boxes[:0], [])
+    if traced.learned:
+        pictures["objectness"] = objectness_picture(image, traced.learned, _SIDE)
+    first = boxes[:50]
+    pictures[f"the first {len(first)} of {len(boxes):,} proposals"] = thumbnail(
+        image, _SIDE, first, list(map(class_colour, range(len(first)))), width=1
     )
-
-
-def _regions(image: np.ndarray, traced: Trace, detector: Detector) -> list[dict[str, Any]]:
-    """The regions behind the best detections, shown or not, each with its three best classes."""
-    decisions = traced.decisions
-    best = decisions.regions[decisions.kept][np.argsort(-decisions.scores[decisions.kept], kind="stable")]
-    regions = sorted(list(dict.fromkeys(best.tolist()))[:_REGIONS], key=lambda n: -traced.scored.scores[n].max())
-    crops = detector.model.roi.pictures(image, traced.scored.boxes[regions])
-    return [
-        {
-            "rank": region + 1,
-            "picture": resize(crop, (160, 160)),
-            "scores": [(detector.classes[label], scores[label]) for label in np.argsort(-scores)[:3]],
-        }
-        for region, crop, scores in zip(regions, crops, traced.scored.scores[regions], strict=True)
-    ]
-
-
-def _moves(image: np.ndarray, traced: Trace, detector: Detector) -> dict[str, Any]:
-    """Of the regions above the threshold; or, if there is none, of the best one."""
-    decisions = traced.decisions
-    confident = decisions.scores >= min(detector.threshold, decisions.scores.max())
-    kept, removed = confident & decisions.kept, confident & ~decisions.kept
-    colours = [class_colour(label) for label in np.nonzero(kept)[0].tolist()]
-    after, before = decisions.regressed[kept], traced.scored.boxes[decisions.regions[kept]]
-    return {
-        "regression": thumbnail(image, _SIDE, np.vstack([after, before]), colours + [WHITE] * len(before)),
-        "suppression": thumbnail(
-            thumbnail(image, _SIDE, decisions.regressed[removed], [RED] * removed.sum(), width=1),
-            _SIDE,
-            rescale(after, image.shape, fitted_shape(image.shape, _SIDE)),
-            colours,
-        ),
-        "kept": kept.sum(),
-        "removed": removed.sum(),
-    }
-
-
-def _truth(
-    image: np.ndarray, sample: Sample, classes: tuple[str, ...], traced: Trace, detector: Detector
-) -> dict[str, Any]:
-    boxes = traced.scored.boxes
-    outcomes = fates(sample, classes, boxes, traced.decisions, traced.detections, detector.threshold)
-    names = [f"{number} {classes[label]}" for number, label in enumerate(sample.labels, start=1)]
-    overlaps = iou(sample.boxes, boxes).max(axis=1, initial=0)
-    return {
-        "picture": thumbnail(
-            image, _SIDE, sample.boxes, [GREEN if fate == "found" else RED for fate in outcomes], names
-        ),
-        "objects": list(
-            zip(names, sample.difficult, overlaps, outcomes, [FATES[fate] for fate in outcomes], strict=True)
-        ),
-    }
-
-
-def _stages(image: np.ndarray, working: np.ndarray, tree: Hierarchy, traced: Trace) -> np.ndarray:
-    found, boxes, none = traced.detections, traced.scored.boxes, np.zeros((0, 4), np.float32)
-    later = tree.labels_after(max(len(tree.children) - 24, 0))
-    return strip(
-        {
-            "segments": thumbnail(mean_colours(working, tree.labels), _SIDE, none, []),
-            "merged regions": thumbnail(mean_colours(working, later), _SIDE, none, []),
-            f"the first 50 of {len(boxes):,} proposals": _proposals(image, boxes[:50]),
-            "detections": _detections(image, _SIDE, found),
-        }
-    )
+    pictures["detections, with tiles" if traced.tiles else "detections"] = _detections(image, _SIDE, traced.detections)
+    return strip(pictures)

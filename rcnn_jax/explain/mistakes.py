@@ -117,13 +117,13 @@ def close_ups(galleries: Sequence[Sequence[Case]]) -> list[list[tuple[str, np.nd
 
     def draw(sample: Sample) -> dict[int, np.ndarray]:
         image = load_image(sample.path)
-        return {id(case): _close_up(image, case) for case in by_sample[sample]}
+        return {id(case): close_up(image, case) for case in by_sample[sample]}
 
     pictures = {key: picture for some in parallel_map(draw, list(by_sample)) for key, picture in some.items()}
     return [[(case.caption, pictures[id(case)]) for case in gallery] for gallery in galleries]
 
 
-def _close_up(image: np.ndarray, case: Case) -> np.ndarray:
+def close_up(image: np.ndarray, case: Case) -> np.ndarray:
     around = clip(grow(squares(case.boxes[:1]), 1.8) + np.array([-8, -8, 8, 8], np.float32), image.shape)
     x1, y1, x2, y2 = around[0].astype(int).tolist()
     return thumbnail(image[y1:y2, x1:x2], 220, case.boxes - np.array([x1, y1, x1, y1], np.float32), case.colours)

@@ -9,6 +9,7 @@ import jinja2
 import numpy as np
 from PIL import Image
 
+from rcnn_jax.pictures import class_colour
 from rcnn_jax.storage import write_text
 
 
@@ -16,6 +17,7 @@ def write_page(path: Path, template: str, **context: Any) -> None:
     loader = jinja2.PackageLoader(__package__)
     environment = jinja2.Environment(loader=loader, autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
     environment.filters |= {"embedded": embedded, "polyline": polyline, "thousands": "{:,}".format}
+    environment.globals["class_colour"] = class_colour
     write_text(path, environment.get_template(template).render(context))
 
 

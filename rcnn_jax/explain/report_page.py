@@ -14,6 +14,7 @@ from rcnn_jax.detections import Detections
 from rcnn_jax.detector import Detector, ScoredRegions, decide
 from rcnn_jax.detector.model import Threshold
 from rcnn_jax.detector.runs import run_detector
+from rcnn_jax.detector.tiles import tile_sides
 from rcnn_jax.evaluation import diagnosis
 from rcnn_jax.evaluation.precision import Curve
 from rcnn_jax.evaluation.recall import best_overlaps
@@ -70,17 +71,17 @@ def write_report(
     least = -np.inf if asked is None else asked
     dataset = checked_for(detector, dataset, protocol, max_detections, skip_unreadable)
 
-    def follow(sample: Sample, scored: ScoredRegions) -> _Outcome:
+    def follow(sample: Sample, scored: ScoredRegions, found: Detections) -> _Outcome:
         decisions = decide(scored, detector.recipe.detection)
-        shown = decisions.detections(detector.classes, least)
+        fates = diagnosis.fates(sample, dataset.classes, scored, decisions, found.above(least), least)
         return _Outcome(
-            decisions.detections(detector.classes).with_classes(dataset.classes),
+            found.with_classes(dataset.classes),
             np.array([best_overlaps(sample, scored.boxes[:top]) for top in (*_TOPS, None)]),
-            diagnosis.fates(sample, dataset.classes, scored.boxes, decisions, shown, least),
+            [fate.stage for fate in fates],
         )
 
     run = run_detector(detector, [sample.file for sample in dataset], cache or Cache(), proposals, keep_regions=True)
-    detections, overlaps, fates = zip(*map(follow, dataset, run.regions()), strict=True)
+    detections, overlaps, fates = zip(*map(follow, dataset, run.regions(), run.detections()), strict=True)
     report = score_detections(dataset, detections, protocol, threshold=asked, max_detections=max_detections)
     report, mistakes = with_trained_on(report, detector, dataset), Mistakes(dataset, detections, fates, least, alike)
     write_page(
@@ -89,6 +90,8 @@ def write_report(
         report=report,
         detector=detector,
         threshold=least,
+        given=proposals is not None,
+        large=sum(proposals is None and bool(tile_sides(sample.shape, detector.recipe.tiles)) for sample in dataset),
         unlabelled=[name for name in detector.classes if name not in dataset.classes],
         **_by_class(report, mistakes),
         **_proposal_recall(np.hstack(overlaps)),
@@ -137,7 +140,8 @@ def _proposal_recall(best_ious: np.ndarray) -> dict[str, Any]:
 def _fate_counts(dataset: Dataset, fates: Sequence[Sequence[str]]) -> list[tuple[str, str, int]]:
     pairs = zip(dataset, fates, strict=True)
     lost = Counter(fate for sample, some in pairs for fate in compress(some, ~sample.difficult))
-    return [(fate, why, lost[fate]) for fate, why in diagnosis.FATES.items() if lost[fate] or fate != "unknown class"]
+    rare = "unknown class", "tiles"
+    return [(fate, why, lost[fate]) for fate, why in diagnosis.FATES.items() if lost[fate] or fate not in rare]
 
 
 def _aspect_ratios(boxes: np.ndarray) -> np.ndarray:

@@ -5,24 +5,29 @@ from pathlib import Path
 
 import numpy as np
 
-from rcnn_jax.boxes import clip
+from rcnn_jax.detector import Detector
 from rcnn_jax.explain.pages import write_page
-from rcnn_jax.images import load_image
+from rcnn_jax.images import load_image, resize
 from rcnn_jax.model import Model
 from rcnn_jax.networks import Network
-from rcnn_jax.pictures import WHITE, mosaic, thumbnail
-from rcnn_jax.studies.units import Response, Unit, first_filters
+from rcnn_jax.pictures import mosaic
+from rcnn_jax.studies.units import NMS_IOU, Response, Unit, first_filters
 
 
 def write_units(
-    page: Path, network: Network, model: Model, units: Sequence[Unit], responses: Sequence[Sequence[Response]]
+    page: Path,
+    network: Network,
+    model: Model,
+    units: Sequence[Unit],
+    responses: Sequence[Sequence[Response]],
+    top: int,
+    detector: Detector | None = None,
 ) -> None:
-    def view(unit: Unit, response: Response) -> tuple[str, np.ndarray]:
+    """The arguments are those of `top_responses`, with its result."""
+
+    def picture(response: Response) -> np.ndarray:
         (crop,) = model.roi.pictures(load_image(response.file.path, response.file.page), response.box[None])
-        field = clip(np.array([unit.field] if unit.field else [], np.float32).reshape(-1, 4), crop.shape)
-        return f"{response.activation:.1f} in {response.file.path.name}", thumbnail(
-            crop, 160, field, [WHITE] * len(field)
-        )
+        return resize(crop, (160, 160))
 
     filters = first_filters(network)
     zoom = max(56 // filters.shape[1], 1)
@@ -30,9 +35,10 @@ def write_units(
         page,
         "units.html",
         network=network.architecture.name,
-        layer=model.heads.inputs[0],
-        filters=mosaic(list(filters.repeat(zoom, axis=1).repeat(zoom, axis=2)), columns=16),
-        units=[
-            (unit, [view(unit, response) for response in best]) for unit, best in zip(units, responses, strict=True)
-        ],
+        model=model,
+        detector=detector,
+        top=top,
+        nms_iou=NMS_IOU,
+        filters=mosaic(list(filters.repeat(zoom, axis=1).repeat(zoom, axis=2)), columns=16) if len(filters) else None,
+        units=[(unit, best, list(map(picture, best))) for unit, best in zip(units, responses, strict=True)],
     )

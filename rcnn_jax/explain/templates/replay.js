@@ -47,8 +47,9 @@ function show() {
   document.querySelectorAll(".term").forEach((row, term) => {
     const similarity = tree.terms[merges - 1]?.[term];
     row.querySelector(".number").textContent = similarity?.toFixed(3) ?? "";
-    row.querySelector(".bar").style.width = `${100 * (similarity ?? 0)}%`;
+    row.querySelector(".bar").style.width = `${100 * Math.min(Math.max(similarity ?? 0, 0), 1)}%`;
   });
+  document.getElementById("total").textContent = tree.totals[merges - 1]?.toFixed(3) ?? "";
 }
 
 slider.addEventListener("input", show);
