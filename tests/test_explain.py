@@ -149,7 +149,7 @@ def test_each_miss_is_blamed_on_the_stage_that_lost_it():
     assert misses([*objects, [0, 0, 5, 5]], [0] * 6 + [1], objects[:4], [2, 1, -1, 1], deltas) == [
         "NMS: A good box (white, IoU 1.00) scores 1.000, but gives way to one that scores 2.000 (yellow). "
         "The two have an IoU of 0.43.",
-        "scores: Of the proposals on it, the best (white, IoU 1.00) scores -1.000, under the threshold of 0.000.",
+        "scores: The best-scored proposal that fits it (white, IoU 1.00) has -1.000, under the threshold of 0.000.",
         "regression: Regression moves a well-scored box from an IoU of 1.00 (white) to 0.11 (yellow).",
         "proposals: No proposal touches it.",
         "proposals: The closest proposal (white) has an IoU of only 0.40.",
@@ -160,7 +160,7 @@ def test_each_miss_is_blamed_on_the_stage_that_lost_it():
 @pytest.mark.parametrize(
     ("changes", "stage", "evidence"),
     [
-        ({"per_class": 1}, "scores", "scores 1.000, but is not among the class's best 1."),
+        ({"per_class": 1}, "scores", "has 1.000, but is not among the class's best 1."),
         ({"nms": lambda _, scores: np.where(scores > 1, scores, -np.inf)}, "NMS", "1.000, but your NMS removes it."),
         ({"nms": lambda _, scores: scores - 1.5}, "NMS", "your NMS lowers that to -0.500, under the threshold."),
         ({"voting_iou": 0, "vote_temperature": 1}, "regression", "Voting moves a well-scored box from an IoU of 1.00"),

@@ -6,10 +6,12 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from browsers import WIDTH, FirefoxPage, chromium, firefox
+from PIL import Image
 from squares import write_squares
 
 import rcnn_jax as rcnn
 from rcnn_jax.explain.image_page import explain
+from rcnn_jax.explain.learned import objectness_picture
 from rcnn_jax.explain.report_page import write_report
 from rcnn_jax.explain.units_page import write_units
 from rcnn_jax.proposals import Strategy
@@ -188,6 +190,8 @@ def test_learned_proposals_before_and_after_nms(page, explained, case):
     assert inside.objectness.shape == (16, 24) and len(anchors) == (3 if case == "anchors" else 1)
     np.testing.assert_allclose((anchors[:, :2] + anchors[:, 2:]) / 2 - centre, 0, atol=0.11)
     assert ((sample.boxes[:, :2] < centre) & (centre < sample.boxes[:, 2:])).all(axis=1).any()
+    yellow = objectness_picture(np.zeros((64, 96, 3), np.uint8), inside, 96)[..., 0]
+    np.testing.assert_allclose(yellow, 255 * inside.objectness.repeat(4, axis=0).repeat(4, axis=1), atol=1)
 
 
 def test_the_merges_show_weights_and_the_users_term_and_survive_going_back(page, explained):
@@ -218,6 +222,13 @@ def test_a_large_images_page_and_report_count_what_the_tiles_found(page, explain
     page.goto((tmp_path / "report.html").as_uri())
     assert int(texts(page, "#misses .number")[0]) == found > len(traced.whole)
     assert "whole-image view only" in texts(page, "#tiles")[0] and "proposal network" in texts(page, "#proposer")[0]
+
+
+def test_a_flat_sliver_has_a_page_too(explained, tmp_path):
+    Image.new("RGB", (90, 1), "grey").save(tmp_path / "flat.png")
+    for case in ("fast", "faster"):
+        explain(tmp_path / "flat.png", tmp_path / "page.html", explained[case][1], figure=tmp_path / "stages.png")
+        assert "finds nothing" in (tmp_path / "page.html").read_text("utf-8")
 
 
 def test_a_field_larger_than_the_region_is_drawn_whole(page, small, tmp_path):

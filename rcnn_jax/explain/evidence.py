@@ -23,7 +23,8 @@ def truth_views(
     image: np.ndarray, side: int, sample: Sample, classes: tuple[str, ...], traced: Trace, detector: Detector
 ) -> dict[str, Any]:
     outcomes = fates(sample, classes, traced.scored, traced.decisions, traced.detections, detector.threshold)
-    names = [f"{number} {classes[label]}" for number, label in enumerate(sample.labels, start=1)]
+    numbers = [str(index + 1) for index in range(len(outcomes))]
+    names = [f"{number} {classes[label]}" for number, label in zip(numbers, sample.labels, strict=True)]
     overlaps, stages = iou(sample.boxes, traced.scored.boxes).max(axis=1, initial=0), [one.stage for one in outcomes]
     misses: list[tuple[str, str, str, np.ndarray | None]] = []
     for name, box, label, fate in zip(names, sample.boxes, sample.labels, outcomes, strict=True):
@@ -32,7 +33,7 @@ def truth_views(
             case = Case(sample, text, np.array([box, *boxes]), [RED, WHITE, YELLOW][: 1 + len(boxes)])
             misses.append((name, fate.stage, text, close_up(image, case) if len(misses) < _CLOSE_UPS else None))
     return {
-        "picture": thumbnail(image, side, sample.boxes, [GREEN if one == "found" else RED for one in stages], names),
+        "picture": thumbnail(image, side, sample.boxes, [GREEN if one == "found" else RED for one in stages], numbers),
         "objects": list(zip(names, sample.difficult, overlaps, stages, strict=True)),
         "misses": misses,
     }
@@ -64,7 +65,7 @@ class Miss:
         return self._suppressed(at, scores[label]) if self.fate.stage == "NMS" else self._moved(at, proposal)
 
     def _scored_low(self, label: int, proposal: np.ndarray, scores: np.ndarray) -> Evidence:
-        text = f"Of the proposals on it, the best (white, IoU {self._iou(proposal)}) scores {scores[label]:.3f}"
+        text = f"The best-scored proposal that fits it (white, IoU {self._iou(proposal)}) has {scores[label]:.3f}"
         if scores[label] < self.detector.threshold:
             text += f", under the threshold of {self.detector.threshold:.3f}."
         else:
