@@ -10,7 +10,7 @@ from rcnn_jax.networks.layers import Conv, Layer, ResidualBlock, Shape, Weights,
 from rcnn_jax.networks.transformer import LayerNorm
 
 # What a new branch adds to the maps starts small, so that training begins from the trunk's own features.
-_BRANCH = 0.25
+_BRANCH = 0.5
 
 
 def trainable_neck(width: int, blocks: int, outputs: int, zoom: int, channel_dropout: float) -> tuple[Layer, ...]:
