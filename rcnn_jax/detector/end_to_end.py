@@ -50,4 +50,4 @@ def _decide_class(
         voters = (overlaps >= settings.voting_iou) | (own[:, None] == own)
         voted = vote(regressed, scores.clip(min=-1e30), own, voters, settings.vote_temperature)
         final = jnp.where((suppressor == own)[:, None], voted, regressed)
-    return Decisions(regions, scores, regressed, suppressor, final)
+    return Decisions._make([regions, scores, regressed, suppressor, final])

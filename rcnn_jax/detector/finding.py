@@ -14,6 +14,7 @@ from rcnn_jax.detector.decisions import Decisions, ScoredRegions, decide
 from rcnn_jax.detector.end_to_end import is_end_to_end, locate
 from rcnn_jax.detector.tiles import with_tiles
 from rcnn_jax.model import Prepared, Reader
+from rcnn_jax.model.rpn import ProposalNetwork
 from rcnn_jax.regions import Pool
 from rcnn_jax.specification import DetectionSpec, TileSpec
 from rcnn_jax.stream import fork_join
@@ -55,10 +56,10 @@ class Finder:
         model, per_class = self.prepared.model, self.settings.per_class
         shown = decisions.kept & (decisions.scores >= self.settings.threshold)
         ranks = {"detection.per_class": (np.nonzero(shown)[1], per_class)}
-        if not model.search:
+        if isinstance(model.proposer, ProposalNetwork):
             ranks["rpn.top"] = decisions.regions[shown], model.proposer.settings.top
         for name, (found, cap) in ranks.items():
-            if cap and len(found) > cap / 10 and found.max() >= 0.9 * cap:
+            if len(found) > cap / 10 and found.max() >= 0.9 * cap:
                 log.warning(f"An image may hold more objects than {name} ({cap}) lets through; raise it.")
         return decisions.detections(self.classes)
 

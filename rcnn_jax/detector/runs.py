@@ -130,7 +130,7 @@ class DetectionJob:
     @cached_property
     def _search(self) -> SearchJob | None:
         search = self.detector.model.search
-        return search and SearchJob(search)
+        return SearchJob(search) if search else None
 
     @cached_property
     def _maps(self) -> CachedMaps | None:

@@ -110,5 +110,7 @@ def _without_fragments(found: Detections, window: np.ndarray, sure: Detections) 
 
 
 def _joined(parts: list[Detections]) -> Detections:
-    arrays = (np.concatenate([getattr(one, name) for one in parts]) for name in ("boxes", "scores", "labels"))
-    return Detections(*arrays, parts[0].classes)
+    boxes, scores, labels = map(
+        np.concatenate, zip(*((one.boxes, one.scores, one.labels) for one in parts), strict=True)
+    )
+    return Detections(boxes, scores, labels, parts[0].classes)

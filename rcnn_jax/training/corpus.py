@@ -37,7 +37,7 @@ class Corpus:
     @staticmethod
     def open(dataset: Dataset, search: Search | None, cache: Cache, given: GivenProposals | None = None) -> "Corpus":
         hashes = tuple(file_digest(sample.path) for sample in dataset)
-        return Corpus(dataset, hashes, search and SearchJob(search), cache, given)
+        return Corpus(dataset, hashes, SearchJob(search) if search else None, cache, given)
 
     def __len__(self) -> int:
         return len(self.dataset)
@@ -56,7 +56,7 @@ class Corpus:
     def proposals(self, index: int) -> np.ndarray:
         sample = self.dataset[index]
         if self.given is not None:
-            boxes = given_boxes(self.given, sample.file, self.search and self.search.search.settings.top)
+            boxes = given_boxes(self.given, sample.file, self.search.search.settings.top if self.search else None)
             return boxes[(sizes(boxes) > 0).all(axis=1)]
         if self.search is None:
             return sample.boxes[:0]
