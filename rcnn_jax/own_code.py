@@ -3,13 +3,14 @@
 import importlib
 import sys
 from collections.abc import Mapping
+from os import PathLike, fspath
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
 from rcnn_jax.errors import InputError
 
-Code = str | ModuleType | Mapping[str, Any]
+Code = str | PathLike[str] | ModuleType | Mapping[str, Any]
 """Where a user's functions are: a module, its name or its file; or the functions by name."""
 
 
@@ -38,7 +39,11 @@ class OwnCode:
         return self._value
 
     def bound(self, names: Mapping[str, Any]) -> "OwnCode":
-        return OwnCode(self.name, names.get(self.name.partition(":")[2], self._value))
+        """With its value from a dictionary, or from the names of a module that defines or imports that very one."""
+        module, _, name = self.name.partition(":")
+        value = names.get(name)
+        homes = names.get("__name__", module), getattr(value, "__module__", None)
+        return OwnCode(self.name, value) if value is not None and module in (*homes, "__main__") else self
 
     def __call__(self, *arguments: Any) -> Any:
         return self.require()(*arguments)
@@ -66,11 +71,20 @@ def imported(text: str) -> OwnCode:
 
 def names_in(code: Code | None) -> Mapping[str, Any]:
     """What the code defines. A module's name is looked for in the current folder too."""
-    if isinstance(code, str):
-        folder, name = (Path(code).parent, Path(code).stem) if code.endswith(".py") else (Path(), code)
-        sys.path.append(str(folder.absolute()))
-        try:
-            code = importlib.import_module(name)
-        except ModuleNotFoundError as error:
-            raise InputError(f"cannot import {code}: {error}") from None
-    return vars(code) if isinstance(code, ModuleType) else code or {}
+    module = _module(fspath(code)) if isinstance(code, str | PathLike) else code
+    return vars(module) if isinstance(module, ModuleType) else module or {}
+
+
+def _module(text: str) -> ModuleType:
+    file = Path(text if text.endswith(".py") else f"{text}.py")
+    if not (file.is_file() or (not text.endswith(".py") and all(map(str.isidentifier, text.split("."))))):
+        raise InputError(f"{text}: no such file or module")
+    if (folder := str(file.parent.absolute())) not in sys.path:
+        sys.path.append(folder)
+    try:
+        module = importlib.import_module(file.stem)
+    except ModuleNotFoundError as error:
+        raise InputError(f"cannot import {text}: {error}") from None
+    if file.is_file() and Path(getattr(module, "__file__", None) or "").resolve() != file.resolve():
+        raise InputError(f"{file}: Python has another module named {file.stem}; rename the file")
+    return module

@@ -86,6 +86,17 @@ class Specification(recipe.Recipe):
     detection: DetectionSpec
     tiles: TileSpec
 
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        code = self.detection_code
+        if twice := [one.name for one in code if any(other.name == one.name and other != one for other in code)]:
+            raise InputError(f"two of your functions would both be saved as {twice[0]}; define each by its own name")
+
+    @property
+    def detection_code(self) -> list[OwnCode]:
+        """The user's functions that detection runs. A loss, a sampler or an optimiser is needed only to train."""
+        return list(filter(None, (self.proposals.function, *self.proposals.strategy_code, self.detection.nms)))
+
     def updated(self, changes: Mapping[str, Any]) -> recipe.Recipe:  # type: ignore[override]
         """A recipe that asks for the same, with changes. They may leave settings open again."""
         return from_json(recipe.Recipe, asdict(self)).updated(changes)

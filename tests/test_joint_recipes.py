@@ -1,5 +1,6 @@
 """Fast and Faster R-CNN as wholes, on coloured squares and a trunk of one layer."""
 
+import sys
 from dataclasses import replace
 
 import jax
@@ -13,6 +14,7 @@ import rcnn_jax as rcnn
 from rcnn_jax.boxes import areas
 from rcnn_jax.proposals.files import read_proposals
 from rcnn_jax.recipe import FAST, FASTER
+from rcnn_jax.studies.ablation import variants
 from rcnn_jax.training.resolve import resolve
 from rcnn_kernels.overlap import iou
 
@@ -95,6 +97,7 @@ def test_the_commands_take_learned_proposals(faster, unseen, tmp_path, capsys):
     [
         ({"regions.method": "warp", "regions.input_side": 64}, "whole image"),
         ({"sampling.per_image": None}, "per_image"),
+        ({"proposals.function": len}, "fast-rcnn"),
         ({"loss.box_weight": 0}, "box_weight"),
         ({"finetune.steps": 0, "svm.enabled": True}, "finetune.steps"),
     ],
@@ -102,3 +105,20 @@ def test_the_commands_take_learned_proposals(faster, unseen, tmp_path, capsys):
 def test_settings_that_cannot_learn_are_refused(few_squares, changes, message):
     with pytest.raises(rcnn.InputError, match=message):
         rcnn.train(few_squares, FASTER.updated(changes), network=LIGHT)
+
+
+def test_other_anchors_are_trained_anew(faster, few_squares, monkeypatch):
+    def key_for(sizes):
+        with pytest.raises(SystemExit) as stop:
+            rcnn.train(few_squares, faster.recipe.updated({"rpn.sizes": sizes}), network=LIGHT)
+        return stop.value.code
+
+    monkeypatch.setattr("rcnn_jax.training.finetune.fetch_together", lambda cache, stage, key, compute: sys.exit(key))
+    assert key_for([16]) == key_for([16]) != key_for([32])
+
+
+@pytest.mark.parametrize("study", ["layers", "classifier", "base", "negatives"])
+def test_a_studys_variants_can_learn_and_have_svms_where_they_say_so(study, few_squares):
+    for variant in variants(study, FASTER):
+        spec = resolve(FASTER.updated(variant.changes), few_squares, LIGHT)
+        assert spec.svm.enabled == (study != "base" and variant.name != "softmax")

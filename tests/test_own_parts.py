@@ -142,3 +142,19 @@ def test_the_study_of_the_focal_loss(scenes, capsys):
 def test_the_study_of_the_gradient(tmp_path, capsys):
     run_study("saliency.py", "--out", tmp_path / "saliency.png")
     assert capsys.readouterr().out.startswith("person") and rcnn.load_image(tmp_path / "saliency.png").any()
+
+
+def test_a_namesake_is_never_run_in_a_functions_or_a_files_place(own, tmp_path):
+    own.save(tmp_path / "model")
+    (tmp_path / "json.py").write_text("")
+    (tmp_path / "namesakes.py").write_text("from own_parts import LIGHT, grid\ndef soft_nms(boxes, scores): ...")
+    for name, message in [("json.py", "another module"), ("namesakes.py", "own soft_nms"), ("absent.py", "no such")]:
+        with pytest.raises(rcnn.InputError, match=message):
+            rcnn.Detector.load(tmp_path / "model", code=tmp_path / name)
+    unnamed = {"detection.nms": partial(soft_nms), "proposals.function": partial(grid)}
+    with pytest.raises(rcnn.InputError, match="both be saved"):
+        replace(own, recipe=own.recipe.updated(unnamed))
+
+
+def test_a_users_nms_is_spared_an_image_without_proposals(own, few_squares):
+    assert not len(own(few_squares[0].path, boxes=[]))

@@ -13,7 +13,7 @@ from rcnn_jax.detector.tiles import detail, merged, tile_sides, windows, with_ti
 from rcnn_jax.images import resize
 from rcnn_jax.recipe import FASTER
 from rcnn_jax.specification import TileSpec
-from rcnn_jax.training.tiling import in_tiles
+from rcnn_jax.training.tiling import in_tiles, suited_tiles
 from rcnn_kernels.overlap import iou
 
 TILES = TileSpec(side=100, slack=1.5, overlap=1 / 3, least_detail=0)
@@ -61,6 +61,13 @@ def test_an_ordinary_image_a_close_up_and_a_blur_are_seen_once():
     assert len(looks) == 3 and not tile_sides((9000, 9000), replace(TILES, enabled=False))
 
 
+def test_a_crowd_that_fills_the_image_is_no_close_up():
+    corners, looks = np.argwhere(np.ones((10, 10))) * 60, []
+    crowd = detections_of(np.hstack([corners, corners + 40]), np.ones(100))
+    with_tiles(np.zeros((600, 600, 3), np.uint8), crowd, lambda view: looks.append(1) or crowd[:0], TILES, 0.5, 0.4)
+    assert looks
+
+
 def test_a_part_of_a_cut_object_goes_but_a_nested_object_stays():
     whole = np.array([0, 0, 900, 900]), detections_of([[50, 50, 400, 400]], [0.9])
     tile = np.array([0, 0, 200, 200]), detections_of([[60, 60, 120, 120]], [0.95])
@@ -81,6 +88,7 @@ def test_tiny_objects_in_large_images_are_cut_out_with_their_labels(tmp_path):
         replace(dataset, samples=(replace(large, path=dataset[0].path, shape=(1200, 1600)),)), FASTER
     )
     small = [(tile, box.astype(int)) for tile in tiles for box in tile.boxes if tile.shape == (500, 500)]
+    assert tile_sides((1200, 1600), suited_tiles(recipe.tiles, tiles))
     assert recipe.tiles.side == 500 and len(small) >= 6
     assert all((rcnn.load_image(tile.path)[y1:y2, x1:x2, 0] == 230).all() for tile, (x1, y1, x2, y2) in small)
     assert any((tile.boxes[:, 2] - tile.boxes[:, 0] == 800).any() for tile in tiles)

@@ -83,6 +83,10 @@ def _refuse(event: mistakes.ParseErrorEvent, /) -> NoReturn:
     match event:
         case mistakes.InstantiationFailure(argument=None):  # a settings class has refused, in its own words
             raise InputError(event.message)
+        case mistakes.BadValue(argument=flag) | mistakes.InstantiationFailure(argument=flag) if (
+            flag and "MODULE:NAME" in str(flag.lowered.metavar)
+        ):
+            cause = f"{flag.display_name()} needs {flag.lowered.metavar}, of a module that imports and has that name"
         case mistakes.UnrecognizedArgs(tokens=tokens) | mistakes.MissingArgs(unrecognized_tokens=tokens) if tokens:
             cause = f"unrecognised: {' '.join(tokens)}"
         case mistakes.MissingArgs():

@@ -53,7 +53,7 @@ def decide(scored: ScoredRegions, settings: DetectionSpec) -> Decisions:
     labels = np.arange(len(regions))[:, None]
     scores = scored.scores[regions, labels]
     regressed = clip(decode(scored.boxes[regions], scored.deltas[regions, labels]), scored.shape)
-    if settings.nms:
+    if settings.nms and scores.size:
         scores = np.stack([_rescored(settings.nms, *of_class) for of_class in zip(regressed, scores, strict=True)])
         suppressor = np.where(scores > -np.inf, np.arange(scores.shape[1]), -1)
     else:

@@ -138,8 +138,7 @@ def _read_recipe(
     elif config["own_architecture"] and architecture is None:
         architecture = _architecture_in(code, document["network"])
     recipe = from_json(Specification, document).bound(code)
-    # Detection needs these, so say now if they are missing. A loss or an optimiser is needed only to train again.
-    for needed in filter(None, (recipe.proposals.function, *recipe.proposals.strategy_code, recipe.detection.nms)):
+    for needed in recipe.detection_code:
         needed.require()
     return recipe, architecture or find_architecture(recipe.network)
 

@@ -15,7 +15,7 @@ from rcnn_kernels.overlap import coverage, nms
 
 # Each level of tiles magnifies the one before by at most this.
 _STEP = 3
-# Objects that take up this share of an image make it a close-up, in which tiles would find only their parts.
+# One or two objects that take up this share of an image make it a close-up, in which tiles would find only their parts.
 _CLOSE_UP = 0.2
 _INSIDE = 0.8
 _EDGE = 0.01
@@ -64,7 +64,7 @@ def with_tiles(
 ) -> Detections:
     """What was found in the `whole` image, merged with what `find` gives in its tiles."""
     sides, sure = tile_sides(image.shape, settings), whole.boxes[whole.scores >= threshold]
-    if not sides or areas(sure).sum() >= _CLOSE_UP * image.shape[0] * image.shape[1]:
+    if not sides or np.sort(areas(sure))[-2:].sum() >= _CLOSE_UP * image.shape[0] * image.shape[1]:
         return whole
 
     def look(window: np.ndarray) -> Detections:

@@ -56,6 +56,8 @@ def _proposer(spec: Specification) -> Proposer:
         return (OwnProposer if spec.proposals.function else SelectiveSearch)(spec.proposals, spec.seed)
     if spec.regions.method == "warp":
         raise InputError("proposals are learned from a whole image's maps: set regions.method to shared")
+    if spec.proposals.function:
+        raise InputError("this recipe learns its proposals; for a proposer of your own, take fast-rcnn")
     return ProposalNetwork(spec.rpn)
 
 

@@ -39,15 +39,17 @@ class Variant(NamedTuple):
 
 def variants(study: Study, recipe: Recipe) -> Iterator[Variant]:
     """As in the paper, regression is off in all but its own study."""
+    # A neck and learned proposals are random until fine-tuning, so they have no frozen form.
+    can_freeze = not (recipe.rpn.enabled or recipe.neck.width)
+    svms, untuned = {"svm.enabled": True}, {"svm.enabled": True, "finetune.steps": 0}
     if study == "layers":
         frozen = "frozen" if recipe.head.width is None else "frozen, random fc6 and fc7"
         for layer in ("pool5", "fc6", "fc7"):
-            yield Variant(
-                f"{layer}, {'frozen' if layer == 'pool5' else frozen}", {"svm.layer": layer, "finetune.steps": 0}
-            )
-            yield Variant(f"{layer}, fine-tuned", {"svm.layer": layer})
+            if can_freeze:
+                yield Variant(f"{layer}, {'frozen' if layer == 'pool5' else frozen}", untuned | {"svm.layer": layer})
+            yield Variant(f"{layer}, fine-tuned", svms | {"svm.layer": layer})
     elif study == "classifier":
-        yield from (Variant("SVMs", {}), Variant("softmax", {"svm.enabled": False}))
+        yield from (Variant("SVMs", svms), Variant("softmax", {"svm.enabled": False}))
     elif study == "regression":
         yield from (Variant("without", {}), Variant("with", {"regression.enabled": True}))
     elif study == "crops" and recipe.regions.method == "shared":
@@ -63,10 +65,12 @@ def variants(study: Study, recipe: Recipe) -> Iterator[Variant]:
             yield Variant("ImageNet", {"weights": "imagenet"})
         yield Variant("pre-trained on this data's objects", {}, pretrain_here=True)
         yield Variant("random", {"weights": None})
-        yield Variant("random, frozen", {"weights": None, "finetune.steps": 0})
+        if can_freeze:
+            yield Variant("random, frozen", untuned | {"weights": None})
     else:
         name, values = _THRESHOLDS[study]
-        yield from (Variant(f"IoU {value}", {name: value}) for value in values)
+        in_use = svms if study == "negatives" else {"detection.nms": None}
+        yield from (Variant(f"IoU {value}", in_use | {name: value}) for value in values)
 
 
 @dataclass
@@ -101,7 +105,8 @@ class Ablation:
         names, baseline = [option.name for option in options], 0
         if study in _THRESHOLDS:
             baseline = held_out.index(max(held_out))
-            self.chosen |= options[baseline].changes
+            name, values = _THRESHOLDS[study]
+            self.chosen[name] = values[baseline]
             names[baseline] += " (chosen)"
         rows = study_rows(study, names, "mAP", tests, baseline)
         return [row | {"held-out mAP": score} for row, score in zip(rows, held_out, strict=True)]

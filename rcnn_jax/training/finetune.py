@@ -62,7 +62,8 @@ def fit_neck(corpus: Corpus, model: Model, weights: Arrays) -> Arrays:
 
 def finetune(view: CorpusView, weights: Arrays, settings: FineTuning, log_folder: Path | None) -> Arrays:
     """The weights that fine-tuning changed."""
-    model, cache, key = view.prepared.model, view.corpus.cache, digest(finetune, view.key, settings)
+    model, cache = view.prepared.model, view.corpus.cache
+    key = digest(finetune, view.key, settings, None if model.search else model.proposer)
     report = partial(write_history, log_folder and log_folder / "finetune", settings.sgd)
     has_new_head = any(isinstance(layer, Standardise) and layer.name == "pool5" for layer in model.region_layers)
 
@@ -74,9 +75,8 @@ def finetune(view: CorpusView, weights: Arrays, settings: FineTuning, log_folder
         regions = region_examples(view, settings.sampling, settings.seed)
         statistics = pool5_weights(view, weights, regions) if has_new_head else {}
         problem, examples = _problem(view, settings, regions)
-        shifts = initialise(
-            shifts_layer(settings.regressions or 1).weight_shapes(model.feature_shape("fc7")), settings.seed, "2012"
-        )
+        shapes = shifts_layer(settings.regressions or 1).weight_shapes(model.feature_shape("fc7"))
+        shifts = initialise(shapes, settings.seed, "2012")
         moved, history = descend(problem, weights | statistics | shifts, examples, cache, key, report)
         kept = {name: array for name, array in moved.items() if name not in shifts and settings.sgd.steps}
         if settings.regressions:

@@ -59,7 +59,7 @@ class Problem:
     """Tells `jax.jit` that a layer whose method was edited is another layer."""
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "code", digest(self.layers, self.loss))
+        object.__setattr__(self, "code", digest(self.layers, self.loss, self.settings.optimiser))
 
 
 def learning_rate(settings: SgdSpec) -> optax.Schedule:

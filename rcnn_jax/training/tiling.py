@@ -5,6 +5,7 @@ import logging
 import shutil
 import tempfile
 from dataclasses import replace
+from functools import cache, partial
 from pathlib import Path
 
 import numpy as np
@@ -17,6 +18,8 @@ from rcnn_jax.devices import round_up
 from rcnn_jax.images import crop, load_image
 from rcnn_jax.recipe import Recipe, TileSettings
 from rcnn_jax.specification import TileSpec, specified
+from rcnn_jax.storage import file_digest
+from rcnn_jax.storage.files import atomic_write
 from rcnn_jax.stream import parallel_map
 from rcnn_jax.training.views import cut_to
 
@@ -61,20 +64,17 @@ def suited_tiles(request: TileSettings, dataset: Dataset) -> TileSpec:
 
 def in_tiles(dataset: Dataset, recipe: Recipe) -> tuple[Dataset, Recipe]:
     """The images that training is to see, and the recipe with their side. The tiles last as long as the process."""
-    side = recipe.tiles.enabled and (recipe.tiles.side or _side_for_tiny_objects(dataset))
-    largest = side and side * (recipe.tiles.slack or _LEAST_SLACK)
-    if not side or not largest or all(max(sample.shape) <= largest for sample in dataset):
+    side, slack = recipe.tiles.side or _side_for_tiny_objects(dataset), recipe.tiles.slack or _LEAST_SLACK
+    if not (recipe.tiles.enabled and side) or all(max(sample.shape) <= side * slack for sample in dataset):
         return dataset, recipe
-    folder = Path(tempfile.mkdtemp(prefix="rcnn-jax-tiles-"))
-    atexit.register(shutil.rmtree, folder, ignore_errors=True)
 
-    def cut(index: int) -> list[Sample]:
-        sample = dataset[index]
-        return [sample] if max(sample.shape) <= largest else _written(sample, side, folder / str(index))
+    def cut(sample: Sample) -> list[Sample]:
+        return [sample] if max(sample.shape) <= side * slack else _written(sample, side)
 
-    tiles = tuple(tile for some in parallel_map(cut, range(len(dataset)), label="tiles") for tile in some)
-    log.info(f"The objects are small for their images, so training sees {len(tiles):,} tiles of {side} pixels.")
-    return replace(dataset, samples=tiles), recipe.updated({"tiles.side": side})
+    tiles = tuple(tile for some in parallel_map(cut, dataset.samples, label="tiles") for tile in some)
+    log.info(f"Training sees the images as {len(tiles):,} tiles, down to {side} pixels (tiles.side).")
+    # The coarse tiles are among the training images, and must not make large images pass for ordinary.
+    return replace(dataset, samples=tiles), recipe.updated({"tiles.side": side, "tiles.slack": slack})
 
 
 def _side_for_tiny_objects(dataset: Dataset) -> int | None:
@@ -86,13 +86,22 @@ def _side_for_tiny_objects(dataset: Dataset) -> int | None:
     return max(round_up(int(12 * np.median(extents)), 100), _LEAST_SIDE)
 
 
-def _written(sample: Sample, side: int, stem: Path) -> list[Sample]:
-    image, tiles = load_image(sample.path), []
+def _written(sample: Sample, side: int) -> list[Sample]:
+    image, name, tiles = cache(partial(load_image, sample.path)), file_digest(sample.path)[:16], []
     for number, (window, labels) in enumerate(_worth_seeing(sample, side)):
-        path = stem.with_name(f"{stem.name}-{number}.png")
-        Image.fromarray(crop(image, window)).save(path, compress_level=1)
+        path = _folder() / f"{name}-{'-'.join(map(str, window))}.png"
+        if not path.exists():
+            with atomic_write(path) as file:
+                Image.fromarray(crop(image(), window)).save(file, "PNG", compress_level=1)
         tiles.append(replace(labels, id=f"{sample.id} tile {number}", path=path))
     return tiles
+
+
+@cache
+def _folder() -> Path:
+    folder = Path(tempfile.mkdtemp(prefix="rcnn-jax-tiles-"))
+    atexit.register(shutil.rmtree, folder, ignore_errors=True)
+    return folder
 
 
 def _worth_seeing(sample: Sample, side: int) -> list[tuple[np.ndarray, Sample]]:
