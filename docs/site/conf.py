@@ -4,6 +4,8 @@ project = html_title = "rcnn-jax"
 extensions = ["myst_nb"]
 html_theme = "furo"
 html_show_copyright = False
+html_static_path = ["static"]
+html_css_files = ["site.css"]
 myst_enable_extensions = ["dollarmath"]
 myst_heading_anchors = 3
 
