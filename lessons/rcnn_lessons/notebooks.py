@@ -77,5 +77,7 @@ def _function_name(code: str) -> str:
 
 
 def _as_json(index: int, cell: Cell) -> dict[str, Any]:
-    kind = {"cell_type": "code", "execution_count": None, "outputs": []} if cell.is_code else {"cell_type": "markdown"}
-    return {"id": f"cell-{index}", "metadata": {}, "source": cell.text.splitlines(keepends=True), **kind}
+    common = {"id": f"cell-{index}", "metadata": {}, "source": cell.text.splitlines(keepends=True)}
+    if cell.is_code:
+        return {**common, "cell_type": "code", "execution_count": None, "outputs": []}
+    return {**common, "cell_type": "markdown"}
