@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint examples benchmarks voc
+.PHONY: demo test lint examples site benchmarks voc
 
 demo: .venv/installed
 	$(BIN)/rcnn demo
@@ -16,6 +16,9 @@ lint: .venv/dev-installed
 
 examples: .venv/dev-installed
 	$(BIN)/pytest -q -m example --durations 0
+
+site: .venv/dev-installed
+	$(BIN)/python docs/site/build.py
 
 # These two need PASCAL VOC2007: make voc VOC=path/to/VOC2007
 benchmarks: .venv/dev-installed

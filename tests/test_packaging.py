@@ -35,3 +35,5 @@ def test_the_demo_runs_from_outside_the_checkout(tmp_path, route):
     assert homes.count(str(packages)) == 2
     (image,) = json.loads(run(tmp_path / "env/bin/rcnn", "demo", "--json", folder=tmp_path))
     assert [found["class"] for found in image["detections"]] == ["person"]
+    course = run(tmp_path / "env/bin/rcnn", "lessons", "--out", "course", "--solutions", "--json", folder=tmp_path)
+    assert len(json.loads(course)["written"]) == 13

@@ -29,6 +29,7 @@ COMMANDS = {
     "units": "show a network's filters, and the regions that its units respond to",
     "export": "write a model's pure function as StableHLO, for CPU, CUDA and TPU",
     "bench": "time each stage on this machine's accelerator",
+    "lessons": "write the course on object detection, as Jupyter notebooks",
     "cache": "show the cache's size, or clear it",
 }
 
