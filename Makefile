@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint examples site benchmarks voc
+.PHONY: demo test lint examples site benchmarks voc voc-faster
 
 demo: .venv/installed
 	$(BIN)/rcnn demo
@@ -20,14 +20,16 @@ examples: .venv/dev-installed
 site: .venv/dev-installed
 	$(BIN)/python docs/site/build.py
 
-# These two need PASCAL VOC2007: make voc VOC=path/to/VOC2007
+# These need PASCAL VOC2007: make voc VOC=path/to/VOC2007
 benchmarks: .venv/dev-installed
 	$(BIN)/python benchmarks/peers.py $(VOC) --write docs/performance.md
 
-voc: .venv/installed
-	$(BIN)/rcnn train $(VOC) --split train --out build/voc
-	rm -f rcnn_jax/detector/voc/*
-	cp build/voc/config.json build/voc/*.safetensors rcnn_jax/detector/voc/
+voc: RECIPE = quick
+voc-faster: RECIPE = faster-rcnn
+voc voc-faster: .venv/installed
+	$(BIN)/rcnn train $(VOC) --split train --recipe $(RECIPE) --out build/$@
+	rm -f rcnn_jax/detector/$@/*
+	cp build/$@/config.json build/$@/*.safetensors rcnn_jax/detector/$@/
 
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv
