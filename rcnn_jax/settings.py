@@ -73,10 +73,12 @@ def checked(name: str, value: Any, annotation: Any) -> Any:
     """The value as its annotation has it: lists become tuples, and NumPy's numbers Python's."""
     if isinstance(annotation, type) and isinstance(value, Settings) and isinstance(value, annotation):
         return value
-    if annotation == tuple[OwnCode, ...] and isinstance(value, list | tuple):
+    if annotation == tuple[OwnCode, ...]:
+        if not isinstance(value, list | tuple) or None in value:
+            raise InputError(f"{name} must be a list of your own functions; got {value!r}")
         return tuple(checked(name, one, OwnCode | None) for one in value)
     if OwnCode in get_args(annotation):
-        if callable(value) or hasattr(value, "update"):  # the latter: one of optax's transformations
+        if callable(value) or hasattr(value, "init"):  # the latter: one of optax's transformations
             return OwnCode.of(value)
         if isinstance(value, str) and ":" in value:
             return OwnCode(value)
