@@ -20,8 +20,9 @@ from rcnn_jax.studies.shapes_demo import Size, run_shapes
 from rcnn_jax.training import augmentation, losses, mining
 from rcnn_jax.training.corpus import Corpus, CorpusView
 from rcnn_jax.training.resolve import resolve, suited_search
-from rcnn_jax.training.sampling import RegionSampler, Targets, groups_alike, label_regions
+from rcnn_jax.training.sampling import RegionSampler, Targets, label_regions
 from rcnn_jax.training.statistics import principal_projection
+from rcnn_jax.training.whole_images import groups_alike
 from rcnn_jax.training.widening import quality_of, widened
 from rcnn_kernels.overlap import iou
 
@@ -68,7 +69,8 @@ def test_the_losses_by_hand():
     overlaps = np.float32([0, 0.3, 0.45, 0.5, 0.95])
     np.testing.assert_allclose(losses.object_share(overlaps, 0.3, 0.9), [0, 0, 1 / 4, 1 / 3, 1], atol=1e-6)
     assert losses.object_share(overlaps, 0.5, 0.5).tolist() == [0, 0, 0, 1, 1]
-    loss = losses.cross_entropy(np.log(np.float32([[1, 3, 4]])), np.int32([2]), np.float32([0.25]))
+    wanted = losses.class_targets(np.int32([2]), np.float32([0.25]), 3)
+    loss = losses.cross_entropy(np.log(np.float32([[1, 3, 4]])), wanted)
     assert loss[0] == pytest.approx(0.25 * np.log(2) + 0.75 * np.log(8))
     targets = Targets(None, np.float32([0.6, 0.1]), np.float32([[0.02, 0, 0.4, 0]] * 2))
     np.testing.assert_allclose(losses.box_loss(np.zeros((2, 4), "f"), targets), [0.2**2 / 2 + 0.5 * 1.75, 0], atol=1e-6)
