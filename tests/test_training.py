@@ -72,7 +72,7 @@ def test_the_losses_by_hand():
     wanted = losses.class_targets(np.int32([2]), np.float32([0.25]), 3)
     loss = losses.cross_entropy(np.log(np.float32([[1, 3, 4]])), wanted)
     assert loss[0] == pytest.approx(0.25 * np.log(2) + 0.75 * np.log(8))
-    targets = Targets(None, np.float32([0.6, 0.1]), np.float32([[0.02, 0, 0.4, 0]] * 2))
+    targets = Targets(np.int32([1, 1]), np.float32([0.6, 0.1]), np.float32([[0.02, 0, 0.4, 0]] * 2))
     np.testing.assert_allclose(losses.box_loss(np.zeros((2, 4), "f"), targets), [0.2**2 / 2 + 0.5 * 1.75, 0], atol=1e-6)
 
 
