@@ -44,6 +44,11 @@ def areas(boxes: Boxes) -> Boxes:
     return sizes(boxes).prod(axis=-1)
 
 
+def with_area(boxes: np.ndarray) -> np.ndarray:
+    """The boxes that have both a width and a height."""
+    return boxes[(sizes(boxes) > 0).all(axis=1)]
+
+
 def from_centres(centre: Boxes, size: Boxes) -> Boxes:
     return centre.__array_namespace__().concatenate([centre - size / 2, centre + size / 2], axis=-1, dtype=np.float32)
 

@@ -23,6 +23,11 @@ def core_count() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
+def feeding_threads() -> int:
+    """How many threads should give the devices work. Each holds an image's data, and a few keep them busy."""
+    return min(core_count(), 8)
+
+
 def parallel_map(
     function: Callable[[Item], Result],
     items: Iterable[Item],

@@ -59,7 +59,9 @@ def decide(scored: ScoredRegions, settings: DetectionSpec) -> Decisions:
     else:
         suppressor = np.stack([suppressors(boxes, settings.nms_iou) for boxes in regressed])
     decisions = Decisions(regions, scores, regressed, suppressor, regressed.copy())
-    for label, boxes in enumerate(regressed if settings.voting_iou is not None else ()):
+    if settings.voting_iou is None:
+        return decisions
+    for label, boxes in enumerate(regressed):
         kept, before = np.flatnonzero(decisions.kept[label]), scored.scores[regions[label], label].astype(float)
         voters = (iou(boxes[kept], boxes) >= settings.voting_iou) | (kept[:, None] == np.arange(len(boxes)))
         decisions.final[label, kept] = vote(boxes, before, kept, voters, settings.vote_temperature)

@@ -33,7 +33,7 @@ from rcnn_jax.proposals.sources import unsearched
 from rcnn_jax.regions import Pool
 from rcnn_jax.specification import Specification, specified
 from rcnn_jax.storage import Arrays, digest, file_digest
-from rcnn_jax.stream import core_count, parallel_map
+from rcnn_jax.stream import feeding_threads, parallel_map
 
 Threshold = float | Literal["default"] | None
 
@@ -77,7 +77,7 @@ class Detector:
             pixels = as_image(image)
             return find(pixels, None, 1).above(least).with_image(pixels)
 
-        return parallel_map(detect, images, min(core_count(), 8))
+        return parallel_map(detect, images, feeding_threads())
 
     def apply(self, weights: Weights, pixels: ArrayLike, boxes: ArrayLike) -> tuple[Array, Array]:
         """Scores `(N, classes)` and deltas `(N, classes, 4)` of `(N, 4)` boxes in `(H, W, 3)` RGB, from 0 to 255.

@@ -63,7 +63,7 @@ def with_tiles(
     nms_iou: float,
 ) -> Detections:
     """What was found in the `whole` image, merged with what `find` gives in its tiles."""
-    sides, sure = tile_sides(image.shape, settings), whole.boxes[whole.scores >= threshold]
+    sides, sure = tile_sides(image.shape, settings), whole.above(threshold).boxes
     if not sides or np.sort(areas(sure))[-2:].sum() >= _CLOSE_UP * image.shape[0] * image.shape[1]:
         return whole
 
@@ -77,7 +77,7 @@ def with_tiles(
 
     views = [(np.array([0, 0, *image.shape[1::-1]]), whole)]
     for side in sides:
-        sure = np.vstack([found.boxes[found.scores >= threshold] for _, found in views])
+        sure = np.vstack([found.above(threshold).boxes for _, found in views])
         tiles = windows(image.shape, side, settings.overlap)
         tiles = tiles[coverage(tiles.astype(np.float32), sure).max(axis=1, initial=0) < _INSIDE]
         views += zip(tiles, parallel_map(look, tiles, 2, label=f"tiles of {side} pixels"), strict=True)
@@ -86,7 +86,7 @@ def with_tiles(
 
 def merged(views: list[tuple[np.ndarray, Detections]], threshold: float, nms_iou: float) -> Detections:
     """The detections of several windows on one image, without fragments and duplicates."""
-    sure = _joined([found[found.scores >= threshold] for _, found in views])
+    sure = _joined([found.above(threshold) for _, found in views])
     found = _joined([_without_fragments(found, window, sure) for window, found in views])
     by_class = (np.flatnonzero(found.labels == label) for label in range(len(found.classes)))
     kept = np.hstack([rows[nms(found.boxes[rows], found.scores[rows], nms_iou)] for rows in by_class])

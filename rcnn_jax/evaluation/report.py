@@ -81,7 +81,7 @@ def score_detections(
         found = found.with_classes(dataset.classes)
         outcomes, cap = _capped(found, rules.outcomes(found, sample), cap)
         judged.append(Judged.of(found, outcomes))
-        pairs.append(pair_up(found if threshold is None else found[found.scores >= threshold], sample))
+        pairs.append(pair_up(found.above(threshold), sample))
     by_class = rankings(dataset, judged, rules.tie_order(dataset))
     scores = rules.score(by_class, image_weights(dataset))
     return Report(

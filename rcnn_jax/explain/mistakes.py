@@ -102,7 +102,7 @@ class Mistakes:
 
     def _miss_case(self, image: int, index: int) -> Case:
         sample, found = self.dataset[image], self.detections[image]
-        shown = found[found.scores >= self.threshold]
+        shown = found.above(self.threshold)
         called = pair_up(shown, sample)[(~sample.difficult[:index]).sum(), 1]
         taken = "" if called == NOTHING else f", and taken for {self.dataset.classes[called]}"
         caption = f"Lost by: {self.fates[image][index]}{taken}. {sample.path.name}"

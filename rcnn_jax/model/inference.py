@@ -9,7 +9,7 @@ import jax
 import numpy as np
 from jax import Array
 
-from rcnn_jax.boxes import rescale, sizes
+from rcnn_jax.boxes import rescale, with_area
 from rcnn_jax.devices import compiled, on_cpu, round_up, shard_rows
 from rcnn_jax.memory import in_turn, region_batches
 from rcnn_jax.model.rpn import ProposalNetwork
@@ -56,7 +56,7 @@ class Prepared:
         roi, rpn = cast(Pool, self.model.roi), cast(ProposalNetwork, self.model.proposer)
         ranked = jax.device_get(self.run("proposer", rpn, maps.astype(self.model.precision), roi.frame(shape)))
         boxes = rescale(ranked.boxes[np.isfinite(ranked.logits)], roi.canvas.fitted(shape), shape)
-        return boxes[(sizes(boxes) > 0).all(axis=1)]
+        return with_area(boxes)
 
     def run(self, key: Any, function: Callable[..., Any], *arguments: Any) -> Any:
         """`function(weights, *arguments)`, compiled once for each key."""

@@ -7,7 +7,7 @@ from typing import ClassVar, cast
 
 import numpy as np
 
-from rcnn_jax.boxes import as_boxes, clip, sizes
+from rcnn_jax.boxes import as_boxes, clip, with_area
 from rcnn_jax.datasets import ImageFile
 from rcnn_jax.errors import InputError
 from rcnn_jax.jobs import Input, Runner
@@ -42,7 +42,7 @@ class OwnProposer:
     def __call__(self, image: np.ndarray, threads: int | None = 1) -> Proposals:
         found = cast(OwnCode, self.settings.function)(image)
         boxes = clip(as_boxes(getattr(found, "boxes", found)), image.shape)
-        return unsearched(boxes[(sizes(boxes) > 0).all(axis=1)][: self.settings.top])
+        return unsearched(with_area(boxes)[: self.settings.top])
 
 
 Search = SelectiveSearch | OwnProposer

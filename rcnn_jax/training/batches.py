@@ -11,7 +11,7 @@ import numpy as np
 
 from rcnn_jax.devices import on_cpu, pad_rows, round_up, shard_rows
 from rcnn_jax.specification import SgdSpec
-from rcnn_jax.stream import core_count, parallel_map
+from rcnn_jax.stream import feeding_threads, parallel_map
 
 
 class Examples(NamedTuple):
@@ -38,7 +38,7 @@ def batch_pieces(examples: Examples, settings: SgdSpec, step: int) -> Iterator[B
     """Cut the examples into the pieces of each batch from `step` on. Threads make blocks ahead of the device."""
     length = round_up(min(settings.batch, settings.micro_batch), jax.device_count())
     first_block, skip = divmod(step * settings.batch, examples.block_size)
-    workers = 1 if on_cpu() else min(core_count(), 8)
+    workers = 1 if on_cpu() else feeding_threads()
     with ThreadPoolExecutor(workers) as pool:
         blocks = parallel_map(examples.block, count(first_block), workers, pool)
         waiting, available = take_rows(next(blocks), slice(skip, None)), examples.block_size - skip

@@ -8,7 +8,7 @@ from typing import TypeVar
 
 import numpy as np
 
-from rcnn_jax.boxes import sizes
+from rcnn_jax.boxes import with_area
 from rcnn_jax.datasets import Dataset
 from rcnn_jax.images import load_image
 from rcnn_jax.model import Model, Reader, fingerprint, prepare
@@ -16,13 +16,10 @@ from rcnn_jax.model.caching import STAGE, CachedMaps
 from rcnn_jax.networks.layers import Weights
 from rcnn_jax.proposals.sources import GivenProposals, Search, SearchJob, given_boxes
 from rcnn_jax.storage import Cache, digest, file_digest
-from rcnn_jax.stream import core_count, parallel_map
+from rcnn_jax.stream import feeding_threads, parallel_map
 from rcnn_jax.training.views import View, views_of
 
 Result = TypeVar("Result")
-
-# Each worker holds an image's features, and the devices are busy with far fewer than a server's cores.
-_MAX_WORKERS = 8
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,13 +54,13 @@ class Corpus:
         sample = self.dataset[index]
         if self.given is not None:
             boxes = given_boxes(self.given, sample.file, self.search.search.settings.top if self.search else None)
-            return boxes[(sizes(boxes) > 0).all(axis=1)]
+            return with_area(boxes)
         if self.search is None:
             return sample.boxes[:0]
         return self.search.fetch(self.cache, self.hashes[index], partial(load_image, sample.path))
 
     def map(self, function: Callable[..., Result], items: Sequence, label: str | None) -> Iterator[Result]:
-        return parallel_map(function, items, min(core_count(), _MAX_WORKERS), label=label)
+        return parallel_map(function, items, feeding_threads(), label=label)
 
 
 class CorpusView:

@@ -4,6 +4,7 @@ import logging
 from dataclasses import dataclass, replace
 from os import PathLike
 from pathlib import Path
+from typing import cast
 
 import numpy as np
 
@@ -18,7 +19,7 @@ from rcnn_jax.evaluation.recall import ProposalQuality
 from rcnn_jax.evaluation.thresholds import tempered_threshold
 from rcnn_jax.model import Model, assemble
 from rcnn_jax.networks import Network, load_network
-from rcnn_jax.proposals.sources import GivenProposals, SelectiveSearch
+from rcnn_jax.proposals.sources import GivenProposals, SearchJob, SelectiveSearch
 from rcnn_jax.recipe import QUICK, RECIPES, Recipe
 from rcnn_jax.specification import Specification
 from rcnn_jax.storage import Arrays, Cache, file_digest
@@ -27,7 +28,7 @@ from rcnn_jax.training.finetune import FineTuning, finetune, fit_neck, untrained
 from rcnn_jax.training.mining import MiningRound, train_svms
 from rcnn_jax.training.regression import train_regressors
 from rcnn_jax.training.resolve import held_out, resolve, with_trunk_rates
-from rcnn_jax.training.tiling import in_tiles
+from rcnn_jax.training.tiling import in_tiles, least_detail
 from rcnn_jax.training.widening import quality_of, widened
 
 log = logging.getLogger(__name__)
@@ -81,13 +82,15 @@ def run_stages(
         dataset, recipe = in_tiles(whole, recipe)
     base = network or load_network(recipe.network, recipe.weights, seed=recipe.seed)
     spec = resolve(recipe, dataset, base)
+    if recipe.tiles.enabled and recipe.tiles.least_detail is None:
+        spec = replace(spec, tiles=replace(spec.tiles, least_detail=least_detail(dataset, spec.tiles.side)))
     model = assemble(base.architecture, spec, len(dataset.classes))
     if proposals is not None and not model.search:
         raise InputError("this recipe learns its proposals; to train on given ones, take fast-rcnn")
     everything = Corpus.open(dataset, model.search, cache or Cache(), proposals)
     if isinstance(model.proposer, SelectiveSearch) and recipe.proposals.preset is None and proposals is None:
-        everything, search = widened(everything, model.proposer)
-        spec = replace(spec, proposals=search.settings)
+        everything = widened(everything)
+        spec = replace(spec, proposals=cast(SearchJob, everything.search).search.settings)
     quality = _logged_quality(everything) if model.search else None
     spare = held_out(dataset, spec.seed) if recipe.detection.threshold is None else []
     corpus = everything.select(sorted(set(range(len(dataset))) - set(spare)))
@@ -122,14 +125,17 @@ def _fit(
     frozen_depth = model.trunk_depth if spec.trunk == "frozen" else 0
     tuning = FineTuning(spec.sampling, spec.loss, with_trunk_rates(spec, base), frozen_depth, regressions, spec.seed)
     weights |= rounded(finetune(CorpusView(corpus, model, weights), weights, tuning, log_folder))
-    view = CorpusView(corpus, model, weights)
     rounds: list[MiningRound] = []
-    if not model.search and (spec.svm.enabled or not is_joint):
+    fits_ridge = spec.regression.enabled and not is_joint
+    if not (spec.svm.enabled or fits_ridge):
+        return weights, rounds
+    view = CorpusView(corpus, model, weights)
+    if not model.search:
         view = CorpusView(_with_learned_proposals(view), model, weights)
     if spec.svm.enabled:
         svms, rounds = train_svms(view, spec.svm, spec.seed)
         weights |= rounded(svms._asdict(), "svms.")
-    if spec.regression.enabled and not is_joint:
+    if fits_ridge:
         weights |= rounded(train_regressors(view, spec.regression, spec.seed)._asdict(), "regressors.")
     return weights, rounds
 

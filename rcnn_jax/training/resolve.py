@@ -27,7 +27,8 @@ _SMALL_OBJECT = 40
 def resolve(request: Recipe, dataset: Dataset, base: Network) -> Specification:
     """Values are coarse, so that a small change to the data seldom changes them and voids the cache.
 
-    An open threshold becomes the classifier's own boundary, until training has chosen a better one.
+    An open threshold becomes the classifier's own boundary, until training has chosen a better one. No image is
+    read, so an open `tiles.least_detail` is 0 until training has measured it.
     """
     architecture = base.architecture
     crowding = np.percentile([np.bincount(sample.labels).max() for sample in dataset if len(sample.labels)], 95)

@@ -46,20 +46,22 @@ def suited_tiles(request: TileSettings, dataset: Dataset) -> TileSpec:
     # Shrinking may make a typical object a small one. And images as large as most training ones are ordinary.
     slack = max(np.clip(typical / small, _LEAST_SLACK, _MOST_SLACK), np.percentile(longer, 95) / side)
     overlap = np.clip(1.2 * np.percentile(sizes(boxes).max(axis=1) / longer, 95), 0.1, 1 / 3)
-    least_detail = request.least_detail
-    if least_detail is None and request.enabled:
-        some = [sample for sample in dataset if len(sample.boxes)]
-        some = some[:: len(some) // _MEASURED_IMAGES + 1]
-        details = parallel_map(lambda sample: detail(load_image(sample.path), side), some)
-        least_detail = min(0.8 * min(details), _BLURRED)
     return specified(
         TileSpec,
         request,
         side=max(side, 16),
         slack=request.slack or round(float(slack), 2),
         overlap=round(float(overlap), 2) if request.overlap is None else request.overlap,
-        least_detail=round(least_detail or 0, 2),
+        least_detail=request.least_detail or 0,
     )
+
+
+def least_detail(dataset: Dataset, side: int) -> float:
+    """Somewhat less than the detail of the blurriest among a few training images."""
+    some = [sample for sample in dataset if len(sample.boxes)]
+    some = some[:: len(some) // _MEASURED_IMAGES + 1]
+    details = parallel_map(lambda sample: detail(load_image(sample.path), side), some)
+    return round(min(0.8 * min(details), _BLURRED), 2)
 
 
 def in_tiles(dataset: Dataset, recipe: Recipe) -> tuple[Dataset, Recipe]:

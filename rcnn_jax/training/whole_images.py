@@ -70,7 +70,8 @@ class ImageLoss:
         everything, scenes, keys = {**frozen, **weights}, batch.inputs, jax.random.split(key, 2 + len(batch.shares))
         maps = forward(for_training(self.image_layers), everything, scenes.maps.astype(problem.precision), keys[0])
         each = jax.vmap(partial(self._regions, everything))(scenes._replace(maps=maps), batch.labels, keys[2:])
-        proposal_losses, regions = each[0], Batch(*each[1:3], each[3] * batch.shares[:, None])
+        proposal_losses, pooled, targets, shares = each
+        regions = Batch(pooled, targets, shares * batch.shares[:, None])
         flat = jax.tree.map(lambda array: array.reshape(-1, *array.shape[2:]), regions)
         loss, accuracy = self.of_regions(weights, frozen, problem, flat, keys[1])
         return loss + (batch.shares * proposal_losses).sum(), accuracy
@@ -106,9 +107,11 @@ def image_examples(view: CorpusView, roi: Pool, settings: SamplingSpec, plan: Pl
 
     def example(image: int, epoch: int, generator: np.random.Generator) -> tuple[Scene, Objects]:
         whole, seen = corpus.dataset[image], views[(epoch + image) % len(views)]
-        if roi.canvas.shape(seen.labels(whole).shape) != shapes[image]:  # rounding has tipped it over
+        sample = seen.labels(whole)
+        if roi.canvas.shape(sample.shape) != shapes[image]:  # rounding has tipped it over
             seen = View(seen.mirrored)
-        sample, proposals = seen.labels(whole), seen.proposals(whole, corpus.proposals(image))
+            sample = seen.labels(whole)
+        proposals = seen.proposals(whole, corpus.proposals(image))
         boxes = draw_regions(sample, proposals, settings, quotas(plan.regions, settings), generator)
         objects, on_canvas = Objects.of(sample, slots), partial(_on_canvas, roi, sample.shape)
         scene = Scene(view.maps(image, seen, plan.depth), roi.frame(sample.shape), on_canvas(boxes))

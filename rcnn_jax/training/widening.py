@@ -2,6 +2,7 @@
 
 import logging
 from dataclasses import replace
+from typing import cast
 
 from rcnn_jax.evaluation.recall import ProposalQuality, proposal_quality
 from rcnn_jax.proposals.presets import spelt_out
@@ -22,17 +23,16 @@ def quality_of(corpus: Corpus) -> ProposalQuality:
     return proposal_quality(corpus.dataset, parallel_map(corpus.proposals, range(len(corpus)), label="proposals"))
 
 
-def widened(corpus: Corpus, search: SelectiveSearch) -> tuple[Corpus, SelectiveSearch]:
+def widened(corpus: Corpus) -> Corpus:
     """The corpus with `quality`'s strategies, if its own miss many objects and those find clearly more of them."""
-    recall = quality_of(corpus).recall()
+    search, recall = cast(SearchJob, corpus.search).search, quality_of(corpus).recall()
     if not recall < _ENOUGH_RECALL:
-        return corpus, search
+        return corpus
     settings = replace(search.settings, preset=spelt_out(ProposalSettings("quality")).preset)
-    wider = SelectiveSearch(settings, search.seed)
-    wide = replace(corpus, search=SearchJob(wider))
+    wide = replace(corpus, search=SearchJob(SelectiveSearch(settings, search.seed)))
     tried = [i for i in shuffled(len(corpus), 0, 0).tolist() if not corpus.dataset[i].difficult.all()][:_TRIED_IMAGES]
     before, after = (quality_of(one.select(tried)).recall() for one in (corpus, wide))
     if after - before < _LEAST_GAIN:
-        return corpus, search
+        return corpus
     log.info(f"The proposals recall only {recall:.2f} of the objects, so the search takes `quality`'s strategies.")
-    return wide, wider
+    return wide

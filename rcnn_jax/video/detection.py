@@ -96,4 +96,4 @@ class VideoRun:
 
     def _shown(self, arrays: Arrays) -> Detections:
         found = Detections(arrays["boxes"], arrays["scores"], arrays["labels"], self.detector.classes)
-        return found if self.least_score is None else found[found.scores >= self.least_score]
+        return found.above(self.least_score)
