@@ -1,4 +1,4 @@
-"""The built-in detector, and `quick` trained on five images a class, on VOC `val`, at loose and strict overlaps."""
+"""The built-in detectors, and `quick` trained on five images a class, on VOC `val`, at loose and strict overlaps."""
 
 import argparse
 from dataclasses import replace
@@ -40,6 +40,6 @@ if __name__ == "__main__":
     options = parser.parse_args()
     train, val = (rcnn.load_dataset(options.voc, split) for split in ("train", "val"))
     cache = rcnn.Cache()
-    rows = [row("the built-in `voc`", rcnn.Detector.load("voc"), val, cache)]
+    rows = [row(f"the built-in `{name}`", rcnn.Detector.load(name), val, cache) for name in ("voc", "voc-faster")]
     rows.append(row("`quick`, five images a class", rcnn.train(few_of_each_class(train), cache=cache), val, cache))
     publish(rows, "accuracy", options.write)
