@@ -5,6 +5,7 @@ import json
 import tempfile
 import time
 from dataclasses import replace
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -60,11 +61,32 @@ def built_in(name, test):
     return loose_and_strict(test, detections(detector, test, rcnn.Cache())) | {"an image": seconds_each(detector, test)}
 
 
+def load_detr():
+    """Its trunk is published under timm's names. On transformers' own ResNet, it needs neither timm nor torchvision."""
+    from transformers import DetrForObjectDetection, ResNetConfig
+
+    old, new = r"^model\.backbone\.conv_encoder\.model\.", "model.backbone.model."
+    names = {f"{old}conv1": f"{new}embedder.embedder.convolution", f"{old}bn1": f"{new}embedder.embedder.normalization"}
+    parts = {"downsample.0": "shortcut.convolution", "downsample.1": "shortcut.normalization"}
+    for n in range(3):
+        parts |= {f"conv{n + 1}": f"layer.{n}.convolution", f"bn{n + 1}": f"layer.{n}.normalization"}
+    for stage, (theirs, own) in product(range(4), parts.items()):
+        names[rf"{old}layer{stage + 1}\.(\d+)\.{theirs}"] = rf"{new}encoder.stages.{stage}.layers.\1.{own}"
+    model, loading = DetrForObjectDetection.from_pretrained(
+        "facebook/detr-resnet-50",
+        backbone_config=ResNetConfig(out_features=["stage4"]),
+        key_mapping=names,
+        output_loading_info=True,
+    )
+    if loading["missing_keys"]:
+        raise SystemExit(f"DETR lacks weights: {sorted(loading['missing_keys'])[:3]}")
+    return model.eval()
+
+
 def detr(test):
     import torch
-    from transformers import DetrForObjectDetection
 
-    model = DetrForObjectDetection.from_pretrained("facebook/detr-resnet-50").eval()
+    model = load_detr()
     names = [COCO_NAMES.get(name, name) for name in (model.config.id2label.get(n, "") for n in range(91))]
     columns, normalise = [names.index(name) for name in test.classes], RESNET50.normalise
 

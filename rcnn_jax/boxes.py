@@ -15,6 +15,8 @@ if TYPE_CHECKING:
 
 Boxes = TypeVar("Boxes", np.ndarray, "Array")
 
+TYPICAL_DELTAS = np.array([0.1, 0.1, 0.2, 0.2], np.float32)
+"""About how far a foreground proposal lies from its object, as `encode` measures it."""
 # Bounds exp() in `decode`: a regressor may grow a side at most 64-fold.
 _MAX_LOG_GROWTH = np.log(np.float32(64))
 

@@ -22,7 +22,7 @@ Precision = Literal["float32", "bfloat16"]
 Protocol = Literal["voc07", "voc12", "coco"]
 Study = Literal["layers", "classifier", "regression", "crops", "base", "negatives", "nms"]
 Crop = Literal["stretch", "square", "square-blank"]
-Optimiser = Literal["momentum", "adamw"]
+Optimiser = Literal["momentum", "adamw", "muon"]
 PresetName = Literal["single", "fast", "quality", "best"]
 NetworkName = Literal[
     "dinov2-small",
@@ -110,6 +110,8 @@ class RpnSettings(Settings):
     top: Annotated[int, Meta(ge=1, le=4000)] | None = None
     """The number of proposals. None: 300, or more for crowded training images."""
     nms_iou: Share = 0.7
+    refiner: Count = 192
+    """The width of a small head that pools each proposal and moves it once more. 0 leaves it out, as the paper does."""
     weight: Factor = 1.0
     """The factor on its loss."""
 
@@ -131,6 +133,8 @@ class NeckSettings(Settings):
     """The maps that come out are this many times finer than the trunk's. None: 2 for small objects, or else 1."""
     dropout: Dropout = 0.1
     """The share of the incoming channels that training zeroes."""
+    cell_weight: Factor | None = None
+    """The weight of a loss that teaches each cell the classes of the boxes it lies in. None: 2 for few boxes, or 0."""
 
 
 @dataclass(frozen=True)
@@ -171,6 +175,10 @@ class HeadSettings(Settings):
     """After each new layer."""
     channel_dropout: Dropout = 0.2
     """The share of a new pool5's channels that training zeroes, in all of a region's bins at once."""
+    shortcut: bool = False
+    """Whether a new fc6 and fc7 also pass on the mean of a region's inner bins, which few boxes suffice to classify."""
+    gain: PositiveFactor = 1.0
+    """The factor on the random weights that new layers start from, the neck's and the proposal network's too."""
 
 
 @dataclass(frozen=True)
@@ -191,6 +199,8 @@ class SamplingSettings(Settings):
     """Whether to learn from mirrored images too. A mirrored cat is a cat, but a mirrored b is a d."""
     scales: Scales | None = None
     """Whole images are seen at these scales in turn. None: 0.7, 1 and 1.3 if a shared trunk is tuned, or else 1."""
+    stretch: Annotated[float, Meta(ge=1, le=4)] | None = None
+    """Whole images' maps are stretched at random, by up to about this factor. None: 1.5 for few boxes, or else 1."""
     function: OwnCode | None = None
     """Your own sampler: from an image's regions' IoUs with its objects, a count and a NumPy generator, to indices."""
 
@@ -232,7 +242,7 @@ class SgdSettings(Settings):
     """Larger batches are computed in pieces of this size, and their gradients summed."""
     rate: Factor = 0.03
     optimiser: Optimiser | OwnCode | None = "momentum"
-    """Or any optax transformation, or a function from the rate's schedule to one. None: adamw up to a rate of 0.003."""
+    """Or any optax transformation, or a function from the rate's schedule to one. None: to suit the rate and data."""
     schedule: Literal["cycle", "step"] = "cycle"
     """cycle: rise to the rate, then fall to 0. step: divide it by 10 every decay_every steps."""
     decay_every: PositiveCount = 20_000
@@ -242,7 +252,7 @@ class SgdSettings(Settings):
     l1: Factor = 0.0
     """Adds l1 x the absolute weights to the loss."""
     decay: Factor = 0.1
-    """adamw: each step shrinks the weights by the rate times this."""
+    """adamw and muon: each step shrinks the weights by the rate times this."""
     bias_rate: Factor = 1.0
     """The factor on biases' rate."""
     layer_rates: LayerRates = ()
@@ -415,9 +425,9 @@ FAST = QUICK.updated(
     {
         "neck.width": 160,
         "regions": {"grid": 4, "samples": 2},
-        "head.channel_dropout": 0.1,
-        "sampling.per_image": 128,
-        "finetune": {"batch": 256, "micro_batch": 1024},
+        "head": {"width": 256, "channel_dropout": 0.1, "shortcut": True, "gain": 0.5},
+        "sampling.per_image": 64,
+        "finetune": {"batch": 256, "micro_batch": 512, "rate": 0.002},
         "svm.enabled": False,
         "regression.method": "joint",
         "detection": {"nms_iou": 0.45, "voting_iou": 0.6, "vote_temperature": 0.15},

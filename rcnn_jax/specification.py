@@ -36,6 +36,7 @@ class NeckSpec(recipe.NeckSettings):
     layers: tuple[str, ...]
     channels: Count
     zoom: PositiveCount
+    cell_weight: Factor
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -48,6 +49,7 @@ class RegionSpec(recipe.RegionSettings):
 @dataclass(frozen=True, kw_only=True)
 class SamplingSpec(recipe.SamplingSettings):
     scales: recipe.Scales
+    stretch: PositiveFactor
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -58,7 +58,7 @@ def random_detector(network: Network, recipe: Recipe, classes: int = CLASSES) ->
     changes |= {"neck.channels": 256} if recipe.neck.channels is None else {}
     spec = resolve(recipe.updated(changes), Dataset(("",), (typical,)), network)
     model, generator = assemble(network.architecture, spec, classes), np.random.default_rng(0)
-    weights = untrained_weights(model, network, spec.head.width is None, seed=0)
+    weights = untrained_weights(model, network, spec.head, seed=0)
     for name, shape in model.weight_shapes(classes).items():
         if name not in weights:
             weights[name] = generator.standard_normal(shape, np.float32) * (1e-4 if len(shape) > 1 else 0)

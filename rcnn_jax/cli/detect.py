@@ -1,4 +1,3 @@
-import ctypes
 import sys
 from collections.abc import Sequence
 from itertools import chain
@@ -7,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 from tyro.conf import Positional, arg
 
-from rcnn_jax.cli import common
+from rcnn_jax.cli import common, heap
 from rcnn_jax.cli.flags import (
     ONE_MACHINE,
     BaseWeights,
@@ -26,8 +25,6 @@ from rcnn_jax.errors import InputError
 if TYPE_CHECKING:
     from rcnn_jax.datasets import Dataset, ImageFile
     from rcnn_jax.evaluation.files import Found
-
-_M_ARENA_MAX = -8  # from glibc's malloc.h
 
 Format = Literal["pictures", "json", "csv", "coco", "voc", "yolo", "coco-dataset", "voc-dataset"]
 Inputs = Annotated[
@@ -65,7 +62,7 @@ def detect(
         tiles: Look at a large image or frame in tiles too, which finds small objects and takes many times as long.
     """
     store = common.open_cache(cache)
-    _share_one_heap()
+    heap.share_one_heap()
 
     from rcnn_jax.detector.runs import run_detector
     from rcnn_jax.evaluation.export import Export
@@ -106,12 +103,6 @@ def detect(
     else:
         _print_table(chain(found, *runs), [*files, *(one.last_file() for one in runs)], detector.classes)
     return int(bool(found.results.failures or failures))
-
-
-def _share_one_heap() -> None:
-    """glibc gives each thread a heap, and keeps what is freed in each: a quarter of the memory, over a folder."""
-    if sys.platform == "linux":
-        ctypes.CDLL(None).mallopt(_M_ARENA_MAX, 1)
 
 
 def _list(inputs: Sequence[Path], split: str | None, every: int) -> tuple["Dataset", dict[str, Path]]:

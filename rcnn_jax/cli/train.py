@@ -6,7 +6,7 @@ from typing import Annotated
 from tyro import MISSING
 from tyro.conf import arg
 
-from rcnn_jax.cli import common
+from rcnn_jax.cli import common, heap
 from rcnn_jax.cli.flags import (
     CacheFolder,
     Data,
@@ -43,6 +43,7 @@ class Train:
 
 def main(arguments: Sequence[str]) -> None:
     options = parse(Train, arguments, default=Train(MISSING, MISSING, settings=chosen_recipe(arguments)))
+    heap.reuse_large_blocks()
     cache = common.open_cache(options.cache)
     dataset = common.read_dataset(options.data, options.split, ["train"], image_size=options.image_size)
 

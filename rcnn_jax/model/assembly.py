@@ -1,8 +1,10 @@
 """From a network and a specification to a model."""
 
 from dataclasses import replace
+from functools import partial
 
 from rcnn_jax.errors import InputError
+from rcnn_jax.model.refiner import Refiner
 from rcnn_jax.model.rpn import ProposalNetwork
 from rcnn_jax.model.stages import Features, Heads, Model, Proposer
 from rcnn_jax.networks import Architecture, Dense, GridPool, Layer, Network
@@ -10,6 +12,7 @@ from rcnn_jax.networks.architecture import receptive_field, up_to
 from rcnn_jax.networks.layers import Neck, Standardise
 from rcnn_jax.networks.neck import trainable_neck
 from rcnn_jax.networks.shared_trunk import SharedTrunk
+from rcnn_jax.networks.shortcut import ShortcutEnd, ShortcutStart
 from rcnn_jax.networks.transformer import attends
 from rcnn_jax.proposals.presets import spelt_out
 from rcnn_jax.proposals.sources import OwnProposer, SelectiveSearch
@@ -31,7 +34,7 @@ def assemble(base: Architecture, spec: Specification, classes: int) -> Model:
         image_layers, region_layers = _image_layers(base, spec.neck, regions.pieces), scoring.head
         roi = _pooling(base, regions, spec.neck)
     heads = Heads(*(stage.layer if stage.enabled else None for stage in (spec.svm, spec.regression)))
-    model = Model(image_layers, _proposer(spec), roi, region_layers, heads, spec.precision)
+    model = Model(image_layers, _proposer(spec, roi), roi, region_layers, heads, spec.precision)
     names = [layer.name for layer in (*base.trunk, *image_layers[1:], *model.proposer_layers, *scoring.head)]
     if twice := [name for name in names if names.count(name) > 1]:
         raise InputError(f"the detector would have two layers named {twice[0]}; rename the network's own")
@@ -60,14 +63,14 @@ def _pooling(base: Architecture, regions: RegionSpec, neck: NeckSpec) -> Pool:
     return Align(**vars(pool), samples=regions.samples) if regions.samples else pool
 
 
-def _proposer(spec: Specification) -> Proposer:
+def _proposer(spec: Specification, roi: Roi) -> Proposer:
     if not spec.rpn.enabled:
         return (OwnProposer if spec.proposals.function else SelectiveSearch)(spec.proposals, spec.seed)
-    if spec.regions.method == "warp":
+    if not isinstance(roi, Pool):
         raise InputError("proposals are learned from a whole image's maps: set regions.method to shared")
     if spec.proposals.function:
         raise InputError("this recipe learns its proposals; for a proposer of your own, take fast-rcnn")
-    return ProposalNetwork(spec.rpn)
+    return ProposalNetwork(spec.rpn, Refiner(roi, spec.rpn.refiner) if spec.rpn.refiner else None)
 
 
 def detection_architecture(base: Architecture, spec: Specification, classes: int) -> Architecture:
@@ -81,11 +84,12 @@ def detection_architecture(base: Architecture, spec: Specification, classes: int
             )
         return base.with_classes(classes + 1)
     needs_taming = not base.signed and (is_warped or not has_neck)  # otherwise the neck has done it
+    fc6, fc7 = (partial(ShortcutStart, grid=regions.grid), ShortcutEnd) if head.shortcut else (Dense, Dense)
     layers = (
         *([GridPool("bins", regions.grid)] if is_warped else []),
         Standardise("pool5", needs_taming, regions.grid**2, dropout=head.channel_dropout),
-        Dense("fc6", head.width, dropout=head.dropout),
-        Dense("fc7", head.width, dropout=head.dropout),
+        fc6("fc6", head.width, dropout=head.dropout),
+        fc7("fc7", head.width, dropout=head.dropout),
         Dense("logits", classes + 1, relu=False),
     )
     return replace(base, head=layers, side=regions.input_side)

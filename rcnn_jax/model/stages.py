@@ -119,8 +119,9 @@ class Model:
         """The shape of every layer's weights; and, given the number of classes, of the heads'."""
         for_image, _ = trace_shapes(self.image_layers, (1, *self.roi.canvas.shape(_ANY_IMAGE), 3))
         for_regions, _ = trace_shapes(self.region_layers, self.region_shape)
-        for_proposals, _ = trace_shapes(self.proposer_layers, (1, *self.maps_shape(_ANY_IMAGE)))
-        shapes = for_image | for_regions | for_proposals
+        shapes = for_image | for_regions
+        if isinstance(self.proposer, ProposalNetwork):
+            shapes |= self.proposer.weight_shapes(self.maps_shape(_ANY_IMAGE))
         for name, layer, outputs in self.heads.linear_maps(classes) if classes else ():
             shapes |= {f"{name}.weight": (outputs, math.prod(self.feature_shape(layer))), f"{name}.bias": (outputs,)}
         return shapes

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from functools import reduce
 
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, nn
 
 from rcnn_jax.networks.layers import Conv, Layer, ResidualBlock, Shape, Weights, affine, dropout
 from rcnn_jax.networks.transformer import LayerNorm
@@ -16,8 +16,9 @@ _BRANCH = 0.5
 def trainable_neck(width: int, blocks: int, zoom: int, channel_dropout: float) -> tuple[Layer, ...]:
     def context(number: int) -> Context:
         name, reach = f"context{number + 1}", 2 ** (number % 3)
-        gather = Conv(f"{name}.gather", min(width, 64), pad=reach, dilation=reach)
-        return Context(name, (gather, Conv(f"{name}.spread", width, size=1, pad=0, relu=False)))
+        narrow = Conv(f"{name}.narrow", min(width, 64), size=1, pad=0)
+        gather = Conv(f"{name}.gather", narrow.channels, pad=reach, dilation=reach)
+        return Context(name, (narrow, gather, Conv(f"{name}.spread", width, size=1, pad=0, relu=False)))
 
     return (
         ChannelDropout("neck_dropout", dropout=channel_dropout),
@@ -41,10 +42,12 @@ class ChannelDropout(Layer):
 
 @dataclass(frozen=True)
 class Context(ResidualBlock):
-    """x + path(x), with no ReLU after it. Dilated convolutions tell each cell where it lies in its object."""
+    """x + path(standardised x), with no ReLU. Dilated convolutions tell each cell where it lies in its object."""
 
     def __call__(self, weights: Weights, x: Array) -> Array:
-        return x + _BRANCH * reduce(lambda y, conv: conv(weights, y), self.path, x)
+        return x + _BRANCH * reduce(
+            lambda y, conv: conv(weights, y), self.path, nn.standardize(x, epsilon=1e-6, algorithm="stable")
+        )
 
 
 @dataclass(frozen=True)

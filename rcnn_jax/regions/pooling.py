@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from rcnn_jax.boxes import Boxes, grow, rescale
+from rcnn_jax.boxes import Boxes, centres, from_centres, grow, rescale, sizes
 from rcnn_jax.devices import aligned_empty
 from rcnn_jax.networks.architecture import Normalise
 from rcnn_jax.networks.layers import Shape
@@ -35,8 +35,23 @@ class Frame(NamedTuple):
     visible: Any
     """How many columns and rows of cells the image covers."""
 
+    def showing(self, shape: Shape) -> "Frame":
+        """With an image of this height and width on the canvas."""
+        size = np.array(shape[::-1], np.float32)
+        return self._replace(size=size, visible=np.ceil((size - self.offset) / self.cell - 1e-4).clip(min=1))
+
+    def cells(self, maps_shape: Shape) -> tuple[Array, Array]:
+        """Row by row, each cell's centre, and whether it lies on the image."""
+        places = jnp.stack(jnp.meshgrid(jnp.arange(maps_shape[1]), jnp.arange(maps_shape[0])), -1).reshape(-1, 2)
+        return (places + 0.5) * self.cell + self.offset, (places < self.visible).all(axis=1)
+
     def clip(self, boxes: Array) -> Array:
         return boxes.clip(0, jnp.tile(self.size, 2))
+
+    def fit(self, boxes: Array) -> Array:
+        """Clipped, but to no less than half a pixel."""
+        inside = self.clip(boxes)
+        return self.clip(from_centres(centres(inside), sizes(inside).clip(min=1)))
 
     def windows(self, boxes: Boxes) -> Boxes:
         """Each box in units of cells, with the part of the maps that shows."""
@@ -62,9 +77,9 @@ class Pool(Roi):
 
     def frame(self, shape: Shape) -> Frame:
         """Where an image of this shape, and its maps, lie on the canvas."""
-        cells, size = dict(self.cells)[self.canvas.shape(shape)], np.array(self.canvas.fitted(shape)[::-1], np.float32)
+        cells = dict(self.cells)[self.canvas.shape(shape)]
         cell = np.array([cells.width, cells.height], np.float32)
-        return Frame(size, cell, np.float32(cells.offset), np.ceil((size - cells.offset) / cell - 1e-4).clip(min=1))
+        return Frame(None, cell, np.float32(cells.offset), None).showing(self.canvas.fitted(shape))
 
     def __call__(self, maps: Array, windows: Array) -> Array:
         rows = bin_overlaps(windows[..., 1::2], self.grid, maps.shape[0])

@@ -7,25 +7,28 @@ from typing import cast
 
 import numpy as np
 
+from rcnn_jax.boxes import TYPICAL_DELTAS
 from rcnn_jax.hosts import fetch_together, from_first_host
 from rcnn_jax.model import Model
 from rcnn_jax.model.rpn import ProposalNetwork
 from rcnn_jax.networks import Network
 from rcnn_jax.networks.initialise import initialise
 from rcnn_jax.networks.layers import Neck, Standardise, weights_of
-from rcnn_jax.recipe import LossSettings
+from rcnn_jax.recipe import HeadSettings, LossSettings
 from rcnn_jax.regions import Pool
 from rcnn_jax.specification import SamplingSpec, SgdSpec
 from rcnn_jax.storage import Arrays, digest
 from rcnn_jax.training.batches import Examples
+from rcnn_jax.training.cell_loss import CellLoss
 from rcnn_jax.training.corpus import Corpus, CorpusView
 from rcnn_jax.training.history import write_history
 from rcnn_jax.training.losses import RegionLoss, shifts_layer
 from rcnn_jax.training.region_table import region_examples
-from rcnn_jax.training.sampling import TYPICAL_DELTAS
 from rcnn_jax.training.sgd import Problem, descend
 from rcnn_jax.training.statistics import neck_weights, pool5_weights
 from rcnn_jax.training.whole_images import OWN_EACH, ImageLoss, Plan, image_examples
+
+_USUAL_SIDE = 448
 
 
 @dataclass(frozen=True)
@@ -40,14 +43,15 @@ class FineTuning:
     regressions: int
     """How many box regressions to learn and keep: none, one for all classes, or one for each."""
     seed: int
+    of_cells: CellLoss | None
 
 
-def untrained_weights(model: Model, base: Network, keeps_head: bool, seed: int) -> Arrays:
+def untrained_weights(model: Model, base: Network, head: HeadSettings, seed: int) -> Arrays:
     """The base's weights where the model keeps its layers, and random ones in the new layers."""
     architecture = base.architecture
-    kept = weights_of(architecture.trunk + architecture.feature_head * keeps_head, base.weights)
+    kept = weights_of(architecture.trunk + architecture.feature_head * (head.width is None), base.weights)
     new = {name: shape for name, shape in model.weight_shapes().items() if name not in kept}
-    return {name: np.array(array, np.float32) for name, array in kept.items()} | initialise(new, seed)
+    return {name: np.array(array, np.float32) for name, array in kept.items()} | initialise(new, seed, gain=head.gain)
 
 
 def fit_neck(corpus: Corpus, model: Model, weights: Arrays) -> Arrays:
@@ -76,9 +80,11 @@ def finetune(view: CorpusView, weights: Arrays, settings: FineTuning, log_folder
         statistics = pool5_weights(view, weights, regions) if has_new_head else {}
         problem, examples = _problem(view, settings, regions)
         shapes = shifts_layer(settings.regressions or 1).weight_shapes(model.feature_shape("fc7"))
-        shifts = initialise(shapes, settings.seed, "2012")
-        moved, history = descend(problem, weights | statistics | shifts, examples, cache, key, report)
-        kept = {name: array for name, array in moved.items() if name not in shifts and settings.sgd.steps}
+        if settings.of_cells:
+            shapes |= settings.of_cells.layer.weight_shapes(model.maps_shape((1, 1)))
+        scaffolding = initialise(shapes, settings.seed)
+        moved, history = descend(problem, weights | statistics | scaffolding, examples, cache, key, report)
+        kept = {name: array for name, array in moved.items() if name not in scaffolding and settings.sgd.steps}
         if settings.regressions:
             kept |= _regressors(moved, len(view.corpus.dataset.classes))
         return statistics | kept | {"history": history}
@@ -98,13 +104,17 @@ def _problem(view: CorpusView, settings: FineTuning, regions: Examples) -> tuple
     layers = (*trunk, *moving[bool(trunk) :], *model.proposer_layers, *model.region_layers, shifts)
     if not (moving or model.proposer_layers):
         return Problem(layers, sgd, model.precision, settings.seed, loss), regions
-    each, roi = cast(int, sampling.per_image), cast(Pool, model.roi)
+    roi, of_cells = cast(Pool, model.roi), settings.of_cells
+    # A large canvas counts as several images, so that a step costs about the same.
+    each = cast(int, sampling.per_image)
+    each *= max(min(roi.canvas.side**2 // _USUAL_SIDE**2, sgd.batch // each), 1)
+    layers += (of_cells.layer,) if of_cells else ()
     rpn = model.proposer if isinstance(model.proposer, ProposalNetwork) else None
     sgd = replace(sgd, batch=max(sgd.batch // each, 1), micro_batch=max(sgd.micro_batch // each, 1))
     examples = image_examples(
         view, roi, sampling, Plan(sgd.batch, each // (1 + OWN_EACH) if rpn else each, depth), settings.seed
     )
-    return Problem(layers, sgd, model.precision, settings.seed, ImageLoss(moving, rpn, roi, loss)), examples
+    return Problem(layers, sgd, model.precision, settings.seed, ImageLoss(moving, rpn, roi, loss, of_cells)), examples
 
 
 def _regressors(weights: Arrays, classes: int) -> Arrays:

@@ -7,13 +7,14 @@ import jax.numpy as jnp
 import optax
 from jax import Array
 
+from rcnn_jax.boxes import TYPICAL_DELTAS
 from rcnn_jax.errors import InputError
 from rcnn_jax.networks import Dense, Layer, activations
 from rcnn_jax.networks.cpu_layers import for_training
 from rcnn_jax.networks.layers import Weights
 from rcnn_jax.recipe import LossSettings
 from rcnn_jax.training.batches import Batch
-from rcnn_jax.training.sampling import TYPICAL_DELTAS, Targets
+from rcnn_jax.training.sampling import Targets
 from rcnn_jax.training.sgd import Problem
 
 _REGRESSED_IOU = 0.4

@@ -24,6 +24,7 @@ from rcnn_jax.proposals.sources import GivenProposals, SearchJob, SelectiveSearc
 from rcnn_jax.recipe import QUICK, RECIPES, Recipe
 from rcnn_jax.specification import Specification
 from rcnn_jax.storage import Arrays, Cache, file_digest
+from rcnn_jax.training.cell_loss import CellLoss
 from rcnn_jax.training.corpus import Corpus, CorpusView
 from rcnn_jax.training.finetune import FineTuning, finetune, fit_neck, untrained_weights
 from rcnn_jax.training.mining import MiningRound, train_svms, with_softmax
@@ -125,12 +126,18 @@ def _fit(
         # Vectors take no room to speak of, and rounding would undo a gain's small steps.
         return {prefix + n: (a.astype(spec.storage) if a.ndim > 1 else a).astype(np.float32) for n, a in arrays.items()}
 
-    weights = untrained_weights(model, base, spec.head.width is None, spec.seed)
+    weights = untrained_weights(model, base, spec.head, spec.seed)
     weights |= rounded(fit_neck(corpus, model, weights))
     is_joint = spec.regression.enabled and spec.regression.method == "joint"
     regressions = is_joint * (1 if spec.regression.shared else len(corpus.dataset.classes))
     frozen_depth = model.trunk_depth if spec.trunk == "frozen" else 0
-    tuning = FineTuning(spec.sampling, spec.loss, with_trunk_rates(spec, base), frozen_depth, regressions, spec.seed)
+    of_cells = (
+        CellLoss(len(corpus.dataset.classes), spec.neck.cell_weight)
+        if spec.neck.width and spec.neck.cell_weight
+        else None
+    )
+    sgd = with_trunk_rates(spec, base)
+    tuning = FineTuning(spec.sampling, spec.loss, sgd, frozen_depth, regressions, spec.seed, of_cells)
     weights |= rounded(finetune(CorpusView(corpus, model, weights), weights, tuning, log_folder))
     rounds: list[MiningRound] = []
     fits_ridge = spec.regression.enabled and not is_joint

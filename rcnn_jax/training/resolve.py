@@ -42,9 +42,16 @@ def resolve(request: Recipe, dataset: Dataset, base: Network) -> Specification:
     trunk = request.trunk or ("frozen" if is_shared and not names_trunk else "tuned")
     side = request.regions.image_side or (image_side(dataset, architecture) if is_shared else 1024)
     pieces = max(side // _PIECE, 1)
-    optimiser, has_anchors = suited_optimiser(request.finetune), request.rpn.form == "anchors"
-    # New image layers learn from two images a step, and need longer than a head alone.
-    steps = (12_000 / scarcity**0.5, 600) if is_shared and request.neck.width else (8000 / scarcity**0.75, 300)
+    has_anchors, learns_maps = request.rpn.form == "anchors", is_shared and request.neck.width
+    is_scarce = learns_maps and scarcity >= 64
+    # Muon's dearer steps pay where there is much to learn; a few boxes it only learns by heart sooner.
+    optimiser = suited_optimiser(
+        request.finetune, "muon" if learns_maps and trunk == "frozen" and scarcity <= 8 else "adamw"
+    )
+    # New image layers learn from four images a step, and on few boxes need longer than a head alone.
+    steps = (6000 / scarcity**0.5, 500) if learns_maps else (8000 / scarcity**0.75, 300)
+    # With few boxes, the weaker components only let hidden layers learn each one by heart. A shortcut can use them.
+    channels = (2048, 512) if request.head.shortcut else (512, 256)
     suited = {
         "trunk": trunk,
         "trunk_rate": (0.001 if optimiser == "momentum" else 0.01) if request.head.width else 1,
@@ -52,13 +59,14 @@ def resolve(request: Recipe, dataset: Dataset, base: Network) -> Specification:
         "rpn.ratios": (0.5, 1, 2) if has_anchors else (1,),
         "rpn.top": min(round_up(4 * max(len(sample.boxes) for sample in dataset), 300), 3000),
         "neck.layers": (),
-        # With few boxes, the weaker components only let the head learn each one by heart.
-        "neck.channels": min(round_up(int(512 / scarcity**0.5), 32), 256),
+        "neck.channels": min(round_up(int(channels[0] / scarcity**0.5), 32), channels[1]),
         "neck.zoom": 2 if anchor_sizes(dataset, side, [25])[0] < _SMALL_OBJECT else 1,
+        "neck.cell_weight": 2 if is_scarce else 0,
         "regions.image_side": side,
         "regions.pieces": pieces if is_shared and can_be_cut(architecture, side, pieces) else 1,
         "regions.input_side": architecture.side,
         "sampling.scales": (0.7, 1, 1.3) if is_shared and trunk == "tuned" else (1,),
+        "sampling.stretch": 1.5 if is_scarce and trunk == "frozen" else 1,
         "finetune.steps": int(np.clip(round(steps[0], -2), steps[1], 40_000)),
         "finetune.optimiser": optimiser,
         "svm.c": 0.001 * float(scarcity),
@@ -85,9 +93,9 @@ def suited_search(request: ProposalSettings, dataset: Dataset) -> ProposalSpec:
     return replace(usual, side=side, min_side=request.min_side or min_side, k_scale=request.k_scale or k_scale)
 
 
-def suited_optimiser(request: SgdSettings) -> Optimiser | OwnCode:
+def suited_optimiser(request: SgdSettings, adaptive: Optimiser = "adamw") -> Optimiser | OwnCode:
     """AdamW moves every weight by about the rate, so the rates that suit momentum would wreck it."""
-    return request.optimiser or ("adamw" if request.rate <= 0.003 else "momentum")
+    return request.optimiser or (adaptive if request.rate <= 0.003 else "momentum")
 
 
 def image_side(dataset: Dataset, architecture: Architecture) -> int:
@@ -148,8 +156,10 @@ def _check(recipe: Recipe) -> None:
         raise InputError("a shared trunk, a neck and proposals learn from a few whole images: set sampling.per_image")
     if recipe.sampling.function and recipe.sampling.per_image is None:
         raise InputError("a sampler of your own chooses among one image's regions: set sampling.per_image")
-    if not takes_images and recipe.sampling.scales != (1,):
-        raise InputError("sampling.scales needs training on whole images: a tuned shared trunk, or neck.width")
+    if not takes_images and (recipe.sampling.scales, recipe.sampling.stretch) != ((1,), 1):
+        raise InputError(
+            "sampling.scales and stretch need training on whole images: a tuned shared trunk, or neck.width"
+        )
     is_joint = recipe.regression.enabled and recipe.regression.method == "joint"
     if (is_joint or recipe.rpn.enabled) and recipe.finetune.steps == 0:
         raise InputError("a joint regression and learned proposals need fine-tuning; finetune.steps is 0")

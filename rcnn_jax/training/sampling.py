@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from rcnn_jax.boxes import decode, encode, mirror
+from rcnn_jax.boxes import TYPICAL_DELTAS, decode, encode, mirror
 from rcnn_jax.datasets import Sample
 from rcnn_jax.errors import InputError
 from rcnn_jax.recipe import SamplingSettings
@@ -16,8 +16,6 @@ from rcnn_kernels.overlap import coverage, iou
 
 _NEAR_IOU = 0.1
 _KEPT_IMAGES, _KEPT_BYTES = 200, 400e6
-TYPICAL_DELTAS = np.array([0.1, 0.1, 0.2, 0.2], np.float32)
-"""About how far a foreground proposal lies from its object, as `boxes.encode` measures it."""
 
 
 class Targets(NamedTuple):

@@ -11,6 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 from jax import Array
+from optax.contrib import MuonDimensionNumbers, muon
 
 from rcnn_jax.devices import replicate
 from rcnn_jax.errors import InputError
@@ -19,6 +20,7 @@ from rcnn_jax.memory import ALONE, abstract_rows, device_memory, fits, halved_un
 from rcnn_jax.networks import Layer, forward
 from rcnn_jax.networks.architecture import up_to
 from rcnn_jax.networks.cpu_layers import for_training
+from rcnn_jax.networks.initialise import is_output
 from rcnn_jax.networks.layers import Weights, weights_of
 from rcnn_jax.own_code import OwnCode
 from rcnn_jax.recipe import Precision
@@ -92,11 +94,27 @@ def optimiser(settings: SgdSpec) -> optax.GradientTransformation:
         own = settings.optimiser.require()
         transformation = own(learning_rate(settings)) if callable(own) else own
         return optax.chain(optax.stateless(penalise), transformation, optax.stateless(scale))
+    if settings.optimiser == "muon":
+        return optax.chain(optax.stateless(penalise), _muon(settings), optax.stateless(scale))
     rates = optax.stateless(scale), optax.scale_by_learning_rate(learning_rate(settings))
     if settings.optimiser == "adamw":
         adamw = optax.scale_by_adam(settings.momentum), optax.add_decayed_weights(settings.decay, is_penalised)
         return optax.chain(optax.stateless(penalise), *adamw, *rates)
     return optax.chain(optax.stateless(penalise), *rates, optax.trace(settings.momentum))
+
+
+def _muon(settings: SgdSpec) -> optax.GradientTransformation:
+    """Each hidden matrix moves along its momentum with all singular values set to 1 (Jordan et al., 2024), scaled to
+    the size of an AdamW step (Liu et al., 2025). AdamW moves the vectors and the output layers.
+    """
+
+    def axes(weights: Weights) -> dict[str, MuonDimensionNumbers | None]:
+        hidden = {name: w.ndim for name, w in weights.items() if getattr(w, "ndim", 0) > 1 and not is_output(name)}
+        return {n: MuonDimensionNumbers(tuple(range(hidden[n] - 1)), -1) if n in hidden else None for n in weights}
+
+    return muon(
+        learning_rate(settings), weight_decay=settings.decay, muon_weight_dimension_numbers=axes, consistent_rms=0.2
+    )
 
 
 def step_key(seed: int, step: int, piece: int) -> Array:

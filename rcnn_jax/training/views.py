@@ -36,9 +36,10 @@ class View(NamedTuple):
             return seen
         return replace(seen, boxes=mirror(seen.boxes, seen.shape[1]), crowds=mirror(seen.crowds, seen.shape[1]))
 
-    def proposals(self, sample: Sample, boxes: np.ndarray) -> np.ndarray:
-        as_objects = replace(sample, boxes=boxes, labels=np.zeros(len(boxes), np.int32), difficult=np.zeros(len(boxes)))
-        return self.labels(as_objects).boxes
+
+def as_objects(boxes: np.ndarray, sample: Sample) -> Sample:
+    """The image with these boxes for its objects, so that proposals can go through whatever moves labels."""
+    return replace(sample, boxes=boxes, labels=np.zeros(len(boxes), np.int32), difficult=np.zeros(len(boxes)))
 
 
 def views_of(mirror: bool, scales: Sequence[float]) -> list[View]:

@@ -3,7 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
@@ -13,6 +13,7 @@ import numpy as np
 from jax import Array, lax
 
 from rcnn_jax.boxes import rescale
+from rcnn_jax.datasets import Sample
 from rcnn_jax.devices import round_up
 from rcnn_jax.model.rpn import Predictions, ProposalNetwork
 from rcnn_jax.networks import Layer, forward
@@ -21,13 +22,15 @@ from rcnn_jax.networks.layers import Weights
 from rcnn_jax.regions.pooling import Frame, Pool
 from rcnn_jax.specification import SamplingSpec
 from rcnn_jax.training.batches import Batch, Examples, shuffled
+from rcnn_jax.training.cell_loss import CellLoss
 from rcnn_jax.training.corpus import CorpusView
-from rcnn_jax.training.losses import RegionLoss
+from rcnn_jax.training.losses import RegionLoss, box_loss
 from rcnn_jax.training.objects import Objects
 from rcnn_jax.training.rpn_losses import LOSSES
 from rcnn_jax.training.sampling import Candidates, Targets, draw_regions, quotas
 from rcnn_jax.training.sgd import Problem
-from rcnn_jax.training.views import View, views_of
+from rcnn_jax.training.stretching import Stretch
+from rcnn_jax.training.views import View, as_objects, views_of
 
 OWN_EACH = 3
 """With learned proposals, an image has this many of them for each region that is drawn around its objects."""
@@ -56,13 +59,14 @@ class Scene(NamedTuple):
 
 @dataclass(frozen=True)
 class ImageLoss:
-    """Gives a batch's part of the mean loss and accuracy: that of its images' regions, and that of their proposals."""
+    """Gives a batch's part of the mean loss and accuracy: that of its images' regions, cells and proposals."""
 
     image_layers: tuple[Layer, ...]
     """Those that the examples have yet to go through."""
     rpn: ProposalNetwork | None
     roi: Pool
     of_regions: RegionLoss
+    of_cells: CellLoss | None
 
     def __call__(
         self, weights: Weights, frozen: Weights, problem: Problem, batch: Batch, key: Array
@@ -70,24 +74,38 @@ class ImageLoss:
         everything, scenes, keys = {**frozen, **weights}, batch.inputs, jax.random.split(key, 2 + len(batch.shares))
         maps = forward(for_training(self.image_layers), everything, scenes.maps.astype(problem.precision), keys[0])
         each = jax.vmap(partial(self._regions, everything))(scenes._replace(maps=maps), batch.labels, keys[2:])
-        proposal_losses, pooled, targets, shares = each
+        image_losses, pooled, targets, shares = each
         regions = Batch(pooled, targets, shares * batch.shares[:, None])
         flat = jax.tree.map(lambda array: array.reshape(-1, *array.shape[2:]), regions)
         loss, accuracy = self.of_regions(weights, frozen, problem, flat, keys[1])
-        return loss + (batch.shares * proposal_losses).sum(), accuracy
+        return loss + (batch.shares * image_losses).sum(), accuracy
 
     def _regions(
         self, weights: Weights, scene: Scene, objects: Objects, key: Array
     ) -> tuple[Array, Array, Targets, Array]:
-        """For one image: its proposals' loss; and its pooled regions, their targets and their shares."""
-        boxes, loss = scene.boxes, jnp.zeros(())
-        if self.rpn:
-            predictions = self.rpn.predict(weights, scene.maps, scene.frame)
-            loss = self.rpn.settings.weight * LOSSES[self.rpn.settings.form](predictions, objects, scene.frame)
-            boxes = jnp.vstack([boxes, _own_proposals(self.rpn, predictions, scene.frame, OWN_EACH * len(boxes), key)])
+        """For one image: its cells' and proposals' loss; and its pooled regions, their targets and their shares."""
+        boxes, loss = (
+            self._propose(self.rpn, weights, scene, objects, key) if self.rpn else (scene.boxes, jnp.zeros(()))
+        )
+        if self.of_cells:
+            loss += self.of_cells(weights, scene.maps, objects, scene.frame)
         targets = objects.targets(boxes)
         counts = (targets.overlaps >= self.of_regions.foreground_iou) | ~objects.in_crowd(boxes)
         return loss, self.roi(scene.maps, self.roi.windows_on_canvas(boxes, scene.frame)), targets, counts / len(boxes)
+
+    def _propose(
+        self, rpn: ProposalNetwork, weights: Weights, scene: Scene, objects: Objects, key: Array
+    ) -> tuple[Array, Array]:
+        """The scene's regions, followed by the network's own; and its loss."""
+        (maps, frame, drawn), predictions = scene, rpn.predict(weights, scene.maps, scene.frame)
+        loss = rpn.settings.weight * LOSSES[rpn.settings.form](predictions, objects, frame)
+        boxes = jnp.vstack([drawn, _own_proposals(rpn, predictions, frame, OWN_EACH * len(drawn), key)])
+        if not rpn.refiner:
+            return boxes, loss
+        shifts = rpn.refiner.shifts(weights, maps, boxes, frame)
+        loss += rpn.settings.weight * box_loss(shifts, objects.targets(boxes)).mean() / 2
+        # The drawn regions stay loose, or the head would see few boxes that nearly fit.
+        return rpn.refiner.moved(boxes, lax.stop_gradient(shifts), frame).at[: len(drawn)].set(drawn), loss
 
 
 def _own_proposals(rpn: ProposalNetwork, predictions: Predictions, frame: Frame, count: int, key: Array) -> Array:
@@ -107,15 +125,18 @@ def image_examples(view: CorpusView, roi: Pool, settings: SamplingSpec, plan: Pl
 
     def example(image: int, epoch: int, generator: np.random.Generator) -> tuple[Scene, Objects]:
         whole, seen = corpus.dataset[image], views[(epoch + image) % len(views)]
-        sample = seen.labels(whole)
-        if roi.canvas.shape(sample.shape) != shapes[image]:  # rounding has tipped it over
+        if roi.canvas.shape(seen.labels(whole).shape) != shapes[image]:  # rounding has tipped it over
             seen = View(seen.mirrored)
-            sample = seen.labels(whole)
-        proposals = Candidates.of(seen.proposals(whole, corpus.proposals(image)), sample, settings)
+        sample, proposed = (seen.labels(one) for one in (whole, as_objects(corpus.proposals(image), whole)))
+        maps, frame = view.maps(image, seen, plan.depth), roi.frame(sample.shape)
+        sample, proposed = _on_canvas(roi, sample), _on_canvas(roi, proposed)
+        if settings.stretch > 1:
+            stretch = Stretch.drawn(settings.stretch, sample.shape, shapes[image], generator)
+            sample, proposed = stretch.labels(sample), stretch.labels(proposed)
+            maps, frame = stretch.maps(maps, shapes[image], frame.offset), frame.showing(sample.shape)
+        proposals = Candidates.of(proposed.boxes, sample, settings)
         boxes = draw_regions(sample, proposals, settings, quotas(plan.regions, settings), generator)
-        objects, on_canvas = Objects.of(sample, slots), partial(_on_canvas, roi, sample.shape)
-        scene = Scene(view.maps(image, seen, plan.depth), roi.frame(sample.shape), on_canvas(boxes))
-        return scene, objects._replace(boxes=on_canvas(objects.boxes))
+        return Scene(maps, frame, boxes), Objects.of(sample, slots)
 
     def block(index: int) -> tuple[Scene, Objects]:
         generator, (epoch, place) = np.random.default_rng([seed, index, 1]), divmod(index, per_epoch)
@@ -135,5 +156,8 @@ def groups_alike(shapes: Sequence[tuple[int, int]], size: int, seed: int, epoch:
     return groups[shuffled(len(groups), seed, epoch)].tolist()
 
 
-def _on_canvas(roi: Pool, shape: tuple[int, int], boxes: np.ndarray) -> np.ndarray:
-    return rescale(boxes, shape, roi.canvas.fitted(shape))
+def _on_canvas(roi: Pool, sample: Sample) -> Sample:
+    shapes = sample.shape, roi.canvas.fitted(sample.shape)
+    return replace(
+        sample, shape=shapes[1], boxes=rescale(sample.boxes, *shapes), crowds=rescale(sample.crowds, *shapes)
+    )
