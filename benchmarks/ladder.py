@@ -24,7 +24,7 @@ RUNGS = {
     "R-CNN": (rcnn.PAPER.updated({"finetune.steps": 0}), "66.0", "47 s"),
     "SPPnet": (rcnn.QUICK, "63.1", "2.3 s"),
     "Fast R-CNN": (FAST, "66.9", "0.32 s"),
-    "Faster R-CNN": (FASTER.updated({"rpn.form": "anchors"}), "69.9", "0.20 s"),
+    "Faster R-CNN": (FASTER.updated({"rpn.form": "anchors", "rpn.refiner": 0}), "69.9", "0.20 s"),
 }
 COCO_NAMES = {
     "airplane": "aeroplane",

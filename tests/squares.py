@@ -11,7 +11,7 @@ LIGHT = rcnn.load_network(Architecture("light", (Conv("cells", 16, 8, 8, 0),), (
 SMALL = {
     "regions": {"image_side": 96, "grid": 3},
     "neck": {"width": 16, "blocks": 1, "dropout": 0},
-    "rpn": {"top": 24, "width": 16},
+    "rpn": {"top": 24, "width": 16, "refiner": 32},
     "head.width": 32,
     "sampling.per_image": 16,
     "finetune": {"steps": 400, "batch": 32, "rate": 0.003},

@@ -12,13 +12,18 @@ from rcnn_jax.boxes import decode, encode
 from rcnn_jax.images import crop
 from rcnn_jax.model import overlaps
 from rcnn_jax.model.rpn import Predictions, ProposalNetwork
+from rcnn_jax.networks import forward
+from rcnn_jax.networks.architecture import trace_shapes
 from rcnn_jax.networks.initialise import initialise
 from rcnn_jax.networks.neck import Zoom
+from rcnn_jax.networks.shortcut import ShortcutEnd, ShortcutStart
 from rcnn_jax.regions import Align
 from rcnn_jax.regions.pooling import Frame
 from rcnn_jax.specification import RpnSpec
+from rcnn_jax.training.cell_loss import CellLoss
 from rcnn_jax.training.objects import Objects
 from rcnn_jax.training.rpn_losses import LOSSES, anchor_loss, label_anchors, label_cells, smooth_l1
+from rcnn_jax.training.stretching import Stretch
 from rcnn_jax.training.views import View, cut_to
 from rcnn_kernels import overlap
 
@@ -72,9 +77,8 @@ def test_zoom_puts_each_cells_quarters_where_the_cell_lies():
 def predictions_of(form):
     sizes, ratios = ((16, 32), (0.5, 1, 2)) if form == "anchors" else ((16,), (1,))
     rpn = ProposalNetwork(RpnSpec(form=form, sizes=sizes, ratios=ratios, top=20, width=4))
-    shapes = rpn.layers[0].weight_shapes((2,)) | rpn.layers[1].weight_shapes((4,))
     maps = np.random.default_rng(0).normal(size=(8, 10, 2)).astype("f")
-    return rpn, jax.jit(rpn.predict)(initialise(shapes, 0), maps, FRAME)
+    return rpn, jax.jit(rpn.predict)(initialise(rpn.weight_shapes(maps.shape), 0), maps, FRAME)
 
 
 def test_anchors_are_centred_on_their_cells_and_padding_proposes_nothing():
@@ -149,3 +153,31 @@ def test_what_is_left_of_a_cut_object_is_ignored_unless_it_is_most_of_it():
     seen = cut_to(sample, np.array([0, 5, 100, 55]))
     assert (seen.boxes.tolist(), seen.labels.tolist()) == ([[70, 5, 100, 15]], [1])
     assert (seen.crowds.tolist(), seen.crowd_labels.tolist()) == ([[90, 5, 100, 15]], [0])
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_stretched_labels_lie_on_the_stretched_maps(seed):
+    canvas, sample = (96, 128), sample_of([[40, 30, 72, 50]])
+    stretch = Stretch.drawn(1.5, (90, 128), canvas, np.random.default_rng(seed))
+    # Each cell holds its own centre, so the stretched maps say where they were read from.
+    centres = 4 * (np.stack(np.meshgrid(np.arange(32), np.arange(24)), axis=-1) + 0.5) - 2
+    maps, labels = stretch.maps(centres, canvas, offset=-2), stretch.labels(sample)
+    assert maps.shape == centres.shape and (np.array(labels.shape) <= canvas).all()
+    (bins,) = aligned(maps, (labels.boxes + 2) / 4, 2, 1)
+    np.testing.assert_allclose(bins, [[[48, 35], [64, 35]], [[48, 45], [64, 45]]], atol=1e-3)
+
+
+def test_the_shortcut_carries_the_inner_bins_mean_past_both_layers():
+    layers, bins = (ShortcutStart("fc6", 5, grid=4), ShortcutEnd("fc7", 5)), np.full((1, 4, 4, 2), 9, "f")
+    bins[0, 1:3, 1:3] = [[[1, -1], [2, -2]], [[3, -3], [6, -6]]]
+    shapes, (*_, last) = trace_shapes(layers, (1, 32))
+    assert last == (1, 7)
+    np.testing.assert_allclose(forward(layers, initialise(shapes, 0), bins.reshape(1, 32))[0, 5:], [3, -3])
+
+
+def test_the_cells_loss_by_hand():
+    # Of the 60 cells that show, four lie in a box of the second class, and two in a crowd.
+    sample = sample_of([[8, 8, 24, 24]], [1], crowds=np.float32([[40, 0, 56, 8]]), crowd_labels=np.int32([0]))
+    weights = {"cell_logits.weight": np.zeros((1, 1, 3, 2), "f"), "cell_logits.bias": np.float32([3, 4])}
+    loss = CellLoss(classes=2, weight=2)(weights, jnp.ones((8, 10, 3)), Objects.of(sample, 4), FRAME)
+    assert loss == pytest.approx(2 * (58 * np.log(2) + 4 * np.log1p(1 / np.e) + 54 * np.log1p(np.e)) / 80, 1e-5)

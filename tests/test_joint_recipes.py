@@ -30,13 +30,45 @@ def test_faster_rcnn_learns_its_proposals_and_the_classes(faster, unseen):
     assert len(proposals) == faster.recipe.rpn.top and (areas(proposals) > 0).all()
 
 
+def test_the_refiner_tightens_the_proposals(faster, unseen):
+    def best_overlaps(detector):
+        return np.hstack([iou(one.boxes, detector.propose(one.path).boxes[:3]).max(axis=1) for one in unseen])
+
+    assert (
+        best_overlaps(faster).mean()
+        > best_overlaps(replace(faster, recipe=faster.recipe.updated({"rpn.refiner": 0}))).mean()
+    )
+
+
+def test_layers_that_serve_only_training_are_not_kept(faster):
+    assert faster.recipe.neck.cell_weight and faster.weights.keys() == faster.model.weight_shapes(2).keys()
+
+
+@pytest.mark.parametrize(("copies", "optimiser", "stretch"), [(1, "adamw", 1.5), (8, "adamw", 1), (40, "muon", 1)])
+def test_the_defaults_suit_the_number_of_boxes(few_squares, copies, optimiser, stretch):
+    spec = resolve(FASTER, replace(few_squares, samples=few_squares.samples * copies), LIGHT)
+    assert (spec.finetune.optimiser, spec.sampling.stretch, spec.neck.cell_weight > 0) == (
+        optimiser,
+        stretch,
+        stretch > 1,
+    )
+
+
 @pytest.mark.parametrize(
     ("recipe", "changes"),
     [
-        (FAST, {"regression.shared": False, "proposals.preset": "single", "sampling.mirror": True}),
-        (FASTER, {"rpn.form": "anchors", "trunk": "tuned", "svm.enabled": True}),
+        (
+            FAST,
+            {
+                "regression.shared": False,
+                "proposals.preset": "single",
+                "sampling.mirror": True,
+                "finetune.optimiser": "muon",
+            },
+        ),
+        (FASTER, {"rpn": {"form": "anchors", "refiner": 0}, "trunk": "tuned", "svm.enabled": True}),
     ],
-    ids=["fast, a regression for each class", "the paper's anchors, a tuned trunk and SVMs"],
+    ids=["fast, by Muon, a regression for each class", "the paper's anchors, a tuned trunk and SVMs"],
 )
 def test_the_other_forms_learn_too(recipe, changes, few_squares, unseen):
     detector = rcnn.train(few_squares, recipe.updated(SMALL).updated(changes), network=LIGHT)
@@ -76,6 +108,15 @@ def test_three_hundred_objects_come_back_and_a_cap_says_when_it_bites(faster, ca
     assert len(boxes) == 300 and (iou(boxes, found.boxes).max(axis=1) >= 0.5).all() and not caplog.text
     assert len(replace(faster, recipe=wide)(image)) <= faster.recipe.rpn.top
     assert "rpn.top" in caplog.text
+
+
+def test_an_accelerators_one_program_finds_what_a_cpus_two_do(faster, monkeypatch):
+    image, *_ = squares(7, 3)
+    expected = faster(image)
+    monkeypatch.setattr("rcnn_jax.detector.finding.on_cpu", lambda: False)
+    found = replace(faster)(image)
+    assert len(found) == 3
+    np.testing.assert_allclose(found.boxes, expected.boxes, atol=0.02)
 
 
 def test_the_caps_suit_a_crowd(tmp_path):

@@ -66,6 +66,22 @@ def test_adamw_equals_pytorchs(tmp_path):
     assert all(relative_error(moved[name], weights[name].detach()) < 1e-4 for name in WEIGHTS)
 
 
+def test_muon_moves_the_hidden_matrices_as_pytorchs_does(tmp_path):
+    torch = pytest.importorskip("torch")
+    settings = {"rate": 0.05, "schedule": "step", "l2": 0, "decay": 0.5, "bias_rate": 0}
+    moved, _ = run(tmp_path, steps=3, batch=60, optimiser="muon", layer_rates=(("logits", 0),), **settings)
+    weights = {name: torch.tensor(array, requires_grad=True) for name, array in WEIGHTS.items()}
+    hidden = "fc6.weight", "fc7.weight"
+    oracle = torch.optim.Muon([weights[name] for name in hidden], 0.05, 0.5, adjust_lr_fn="match_rms_adamw")
+    for _ in range(3):
+        oracle.zero_grad()
+        logits = logits_of(weights, torch.tensor(INPUTS))
+        torch.nn.functional.cross_entropy(logits, torch.tensor(LABELS).long()).backward()
+        oracle.step()
+    # PyTorch orthogonalises in bfloat16.
+    assert all(relative_error(moved[n] - WEIGHTS[n], weights[n].detach().numpy() - WEIGHTS[n]) < 0.1 for n in hidden)
+
+
 def test_the_whole_set_in_pieces_equals_the_whole_set_at_once(tmp_path):
     (whole, losses), (pieces, piece_losses) = (run(tmp_path, steps=4, batch=60, micro_batch=size) for size in (60, 7))
     np.testing.assert_allclose(piece_losses, losses, atol=1e-6)

@@ -63,12 +63,20 @@ class Finder:
         shown = decisions.kept & (decisions.scores >= self.settings.threshold)
         ranks = {"detection.per_class": (np.nonzero(shown)[1], per_class)}
         if isinstance(model.proposer, ProposalNetwork):
-            ranks["rpn.top"] = decisions.regions[shown], model.proposer.settings.top
+            top = model.proposer.settings.top
+            ranks = (ranks if per_class < top else {}) | {"rpn.top": (_first_proposals(decisions)[shown], top)}
         for name, (found, cap) in ranks.items():
             if len(found) > cap / 10 and np.mean(found >= 0.9 * cap) > 0.02 and name not in self._warned:
                 self._warned.add(name)
                 log.warning(f"An image may hold more objects than {name} ({cap}) lets through; raise it.")
         return decisions.detections(self.classes)
+
+
+def _first_proposals(decisions: Decisions) -> np.ndarray:
+    """For each kept box, the first among its own proposal and its duplicates'. A later one may well score higher."""
+    first, (labels, places) = decisions.regions.copy(), np.nonzero(decisions.suppressor >= 0)
+    np.minimum.at(first, (labels, decisions.suppressor[labels, places]), decisions.regions[labels, places])
+    return first
 
 
 def score(prepared: Prepared, image: np.ndarray, boxes: np.ndarray | None, threads: int | None) -> ScoredRegions:

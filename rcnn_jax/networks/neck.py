@@ -45,9 +45,8 @@ class Context(ResidualBlock):
     """x + path(standardised x), with no ReLU. Dilated convolutions tell each cell where it lies in its object."""
 
     def __call__(self, weights: Weights, x: Array) -> Array:
-        return x + _BRANCH * reduce(
-            lambda y, conv: conv(weights, y), self.path, nn.standardize(x, epsilon=1e-6, algorithm="stable")
-        )
+        standard = nn.standardize(x, variance=x.var(axis=-1, keepdims=True), epsilon=1e-6)
+        return x + _BRANCH * reduce(lambda y, conv: conv(weights, y), self.path, standard)
 
 
 @dataclass(frozen=True)

@@ -133,7 +133,8 @@ def image_examples(view: CorpusView, roi: Pool, settings: SamplingSpec, plan: Pl
         if settings.stretch > 1:
             stretch = Stretch.drawn(settings.stretch, sample.shape, shapes[image], generator)
             sample, proposed = stretch.labels(sample), stretch.labels(proposed)
-            maps, frame = stretch.maps(maps, shapes[image], frame.offset), frame.showing(sample.shape)
+            maps = stretch.maps(maps, shapes[image], frame.offset if plan.depth else 0)
+            frame = frame.showing(sample.shape)
         proposals = Candidates.of(proposed.boxes, sample, settings)
         boxes = draw_regions(sample, proposals, settings, quotas(plan.regions, settings), generator)
         return Scene(maps, frame, boxes), Objects.of(sample, slots)
