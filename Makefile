@@ -26,7 +26,7 @@ benchmarks: .venv/dev-installed
 	$(BIN)/python benchmarks/peers.py $(VOC) --write docs/performance.md
 
 voc: FLAGS = --sampling.mirror --finetune.steps 12000
-voc-faster: FLAGS = --recipe faster-rcnn --sampling.mirror --finetune.steps 16000
+voc-faster: FLAGS = --recipe faster-rcnn --sampling.mirror --finetune.steps 14000
 voc voc-faster: .venv/installed
 	$(BIN)/rcnn train $(VOC) --split train $(FLAGS) --out build/$@
 	rm -f rcnn_jax/detector/$@/*

@@ -1,4 +1,4 @@
-"""The built-in detectors, and `quick` trained on five images a class, on VOC `val`, at loose and strict overlaps."""
+"""The built-in detectors, and two trained on five images a class, on VOC `val`, at loose and strict overlaps."""
 
 import argparse
 from dataclasses import replace
@@ -45,5 +45,7 @@ if __name__ == "__main__":
         detector = rcnn.Detector.load(name)
         rounded = replace(detector, recipe=detector.recipe.updated({"precision": "bfloat16"}))
         rows.append(row(f"`{name}` in bfloat16", rounded, val, cache))
-    rows.append(row("`quick`, five images a class", rcnn.train(few_of_each_class(train), cache=cache), val, cache))
+    for recipe in ("quick", "faster-rcnn"):
+        detector = rcnn.train(few_of_each_class(train), recipe, cache=cache)
+        rows.append(row(f"`{recipe}`, five images a class", detector, val, cache))
     publish(rows, "accuracy", options.write)

@@ -14,6 +14,7 @@ from harness import duration, publish, race
 
 import rcnn_jax as rcnn
 from rcnn_jax.boxes import from_centres
+from rcnn_jax.evaluation.report import score_detections
 from rcnn_jax.figures import new_figure, save_figure
 from rcnn_jax.images import resize
 from rcnn_jax.networks.resnet import RESNET50
@@ -42,6 +43,13 @@ def seconds_each(detect, test):
     return race({"": detect}, images, warm_up=False)[0][""]
 
 
+def scores(test, found):
+    found = [one.with_classes(test.classes) for one in found]
+    low, high = score_detections(test, found).estimate.score_interval()
+    (loose, strict), interval = loose_and_strict(test, found).items(), f"{100 * low:.0f} to {100 * high:.0f}"
+    return dict([loose, ("95% interval", interval), strict])
+
+
 def rung(name, train, test, options):
     recipe, *published = RUNGS[name]
     changes = {"network": options.network, "detection.threshold": 0, "proposals.preset": "best"}
@@ -52,13 +60,12 @@ def rung(name, train, test, options):
         detector = rcnn.train(train, recipe.updated(changes), cache=cache)
         training, found = time.perf_counter() - start, detections(detector, test, cache)
     measured = {"training": training, "an image": seconds_each(detector, test)}
-    found = [one.with_classes(test.classes) for one in found]
-    return loose_and_strict(test, found) | measured | dict(zip(("paper's mAP", "paper's time"), published, strict=True))
+    return scores(test, found) | measured | dict(zip(("paper's mAP", "paper's time"), published, strict=True))
 
 
 def built_in(name, test):
     detector = rcnn.Detector.load(name)
-    return loose_and_strict(test, detections(detector, test, rcnn.Cache())) | {"an image": seconds_each(detector, test)}
+    return scores(test, detections(detector, test, rcnn.Cache())) | {"an image": seconds_each(detector, test)}
 
 
 def load_detr():
@@ -100,7 +107,7 @@ def detr(test):
         return rcnn.Detections(corners, scores.max(axis=1), scores.argmax(axis=1).astype(np.int32), test.classes)
 
     found = [detect(rcnn.load_image(sample.path)) for sample in test]
-    return loose_and_strict(test, found) | {"an image": seconds_each(detect, test)}
+    return scores(test, found) | {"an image": seconds_each(detect, test)}
 
 
 def plot(results, path):
@@ -109,6 +116,9 @@ def plot(results, path):
         point = result["an image"], float(result["mAP at IoU 0.5"])
         axes.plot(*point, "o", color="C0" if name in RUNGS else "C1")
         axes.annotate(name, point, xytext=(6, 4), textcoords="offset points")
+    for colour, label in ("C0", "VGG16, on a few hundred images"), ("C1", "other trunks, on far more"):
+        axes.plot([], [], "o", color=colour, label=label)
+    axes.legend(loc="upper right")
     axes.set(xscale="log", xlabel="seconds an image", ylabel="mAP at IoU 0.5")
     axes.margins(0.2)
     save_figure(path, figure)
