@@ -192,7 +192,7 @@ class SamplingSettings(Settings):
     near_share: Share = 0.5
     """The share of regions drawn from background that overlaps an object by 0.1 or more."""
     per_image: Annotated[int, Meta(ge=4, le=1024)] | None = 64
-    """Draw this many regions from each of a few images, or more from a large canvas. None: uniformly from all images' regions."""
+    """Draw this many regions from each of a few images, or more on a large canvas. None: uniformly from all."""
     jitter: Count = 4
     """Randomly shifted copies of each object's box, to add to the proposals."""
     mirror: bool = False

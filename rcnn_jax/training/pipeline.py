@@ -131,11 +131,8 @@ def _fit(
     is_joint = spec.regression.enabled and spec.regression.method == "joint"
     regressions = is_joint * (1 if spec.regression.shared else len(corpus.dataset.classes))
     frozen_depth = model.trunk_depth if spec.trunk == "frozen" else 0
-    of_cells = (
-        CellLoss(len(corpus.dataset.classes), spec.neck.cell_weight)
-        if spec.neck.width and spec.neck.cell_weight
-        else None
-    )
+    teaches_cells = spec.neck.width and spec.neck.cell_weight
+    of_cells = CellLoss(len(corpus.dataset.classes), spec.neck.cell_weight) if teaches_cells else None
     sgd = with_trunk_rates(spec, base)
     tuning = FineTuning(spec.sampling, spec.loss, sgd, frozen_depth, regressions, spec.seed, of_cells)
     weights |= rounded(finetune(CorpusView(corpus, model, weights), weights, tuning, log_folder))

@@ -45,9 +45,8 @@ def resolve(request: Recipe, dataset: Dataset, base: Network) -> Specification:
     has_anchors, learns_maps = request.rpn.form == "anchors", is_shared and request.neck.width
     is_scarce = learns_maps and scarcity >= 64
     # Muon's dearer steps pay where there is much to learn; a few boxes it only learns by heart sooner.
-    optimiser = suited_optimiser(
-        request.finetune, "muon" if learns_maps and trunk == "frozen" and scarcity <= 8 else "adamw"
-    )
+    takes_muon = learns_maps and trunk == "frozen" and scarcity <= 8
+    optimiser = suited_optimiser(request.finetune, "muon" if takes_muon else "adamw")
     # New image layers learn from four images a step, and on few boxes need longer than a head alone.
     steps = (6000 / scarcity**0.5, 500) if learns_maps else (8000 / scarcity**0.75, 300)
     # With few boxes, the weaker components only let hidden layers learn each one by heart. A shortcut can use them.

@@ -84,9 +84,9 @@ class ImageLoss:
         self, weights: Weights, scene: Scene, objects: Objects, key: Array
     ) -> tuple[Array, Array, Targets, Array]:
         """For one image: its cells' and proposals' loss; and its pooled regions, their targets and their shares."""
-        boxes, loss = (
-            self._propose(self.rpn, weights, scene, objects, key) if self.rpn else (scene.boxes, jnp.zeros(()))
-        )
+        boxes, loss = scene.boxes, jnp.zeros(())
+        if self.rpn:
+            boxes, loss = self._propose(self.rpn, weights, scene, objects, key)
         if self.of_cells:
             loss += self.of_cells(weights, scene.maps, objects, scene.frame)
         targets = objects.targets(boxes)
