@@ -189,7 +189,10 @@ def test_learned_proposals_before_and_after_nms(page, explained, case):
     before, after = drawn(page, "#before-nms .solid"), drawn(page, "#after-nms .solid")
     assert len(before) == 50 > len(after) and np.triu(iou(after, after), 1).max() <= detector.recipe.rpn.nms_iou + 0.02
     count = min(len(after), detector.recipe.rpn.top)
-    np.testing.assert_allclose(after[:count], detector.propose(sample.path).boxes[:count], atol=0.11)
+    unrefined = changed(detector, {"rpn.refiner": 0}).propose(sample.path).boxes
+    np.testing.assert_allclose(after[:count], unrefined[:count], atol=0.11)
+    assert_draws(page, "#first-10 .solid", detector.propose(sample.path).boxes[:10])
+    assert "moves its sides" in texts(page, "#proposals")[0]
     # The best cell lies on an object, and its anchors are centred on it.
     row, column = np.unravel_index(inside.objectness.argmax(), inside.objectness.shape)
     centre, anchors = 4 * np.array([column, row]) + 2, drawn(page, "#anchors .dashed")
