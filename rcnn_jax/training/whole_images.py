@@ -125,9 +125,11 @@ def image_examples(view: CorpusView, roi: Pool, settings: SamplingSpec, plan: Pl
 
     def example(image: int, epoch: int, generator: np.random.Generator) -> tuple[Scene, Objects]:
         whole, seen = corpus.dataset[image], views[(epoch + image) % len(views)]
-        if roi.canvas.shape(seen.labels(whole).shape) != shapes[image]:  # rounding has tipped it over
+        sample = seen.labels(whole)
+        if roi.canvas.shape(sample.shape) != shapes[image]:  # rounding has tipped it over
             seen = View(seen.mirrored)
-        sample, proposed = (seen.labels(one) for one in (whole, as_objects(corpus.proposals(image), whole)))
+            sample = seen.labels(whole)
+        proposed = seen.labels(as_objects(corpus.proposals(image), whole))
         maps, frame = view.maps(image, seen, plan.depth), roi.frame(sample.shape)
         sample, proposed = _on_canvas(roi, sample), _on_canvas(roi, proposed)
         if settings.stretch > 1:
